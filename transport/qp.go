@@ -1,0 +1,194 @@
+package transport
+
+import (
+	"math/bits"
+
+	"github.com/rxed/rxed/transport/ib"
+	"github.com/rxed/rxed/transport/wire"
+)
+
+// MaxPacket is the most that [QP.Transmit] writes.
+const MaxPacket = 4096 + 36
+
+// MaxQueueDepth is the most work requests that a send or receive queue may hold.
+const MaxQueueDepth = 1 << 15
+
+// A seq is a PSN that does not wrap: the low 24 bits are the PSN. A message may have 2^23 packets,
+// so PSNs alone cannot order all that a QP remembers.
+type seq int64
+
+func (s seq) psn() ib.PSN { return ib.PSN(s) & ib.Mask24 }
+
+// nearest returns the seq of a PSN, given that it is within 2^23 of s.
+func (s seq) nearest(p ib.PSN) seq { return s + seq(p.Sub(s.psn())) }
+
+// A QP is the transport state of one queue pair.
+type QP struct {
+	cfg      Config
+	attr     Attr
+	service  wire.Service
+	reliable bool
+	mtuShift uint8
+
+	responderNext bool     // Whose turn it is to transmit.
+	cause         ib.Cause // Why the QP last failed.
+
+	scratch [ib.GRHSize]byte // For bytes that go to Memory and come from no packet.
+
+	req requester
+	rsp responder
+}
+
+// New returns a QP in the RESET state, or nil if the type is not known.
+func New(cfg Config) *QP {
+	qp := &QP{cfg: cfg}
+	switch cfg.Type {
+	case ib.RC:
+		qp.service, qp.reliable = wire.RC, true
+	case ib.XRCInitiator, ib.XRCTarget:
+		qp.service, qp.reliable = wire.XRC, true
+	case ib.UC:
+		qp.service = wire.UC
+	case ib.UD:
+		qp.service = wire.UD
+	default:
+		return nil
+	}
+	qp.reset()
+	return qp
+}
+
+func (qp *QP) reset() {
+	qp.attr, qp.cause = Attr{}, ib.CauseNone
+	qp.req = requester{qp: qp, deadline: Never}
+	qp.rsp = responder{qp: qp, queue: qp.cfg.Recv, memory: qp.cfg.Memory, ack: acknowledger{due: Never}}
+}
+
+// Handle takes a packet whose ICRC and addresses have been checked. Replies wait for Transmit.
+func (qp *QP) Handle(now Time, e *wire.Envelope, p *wire.Packet) {
+	isResponse := p.Opcode.Is(wire.Response)
+	state := qp.attr.State
+	switch {
+	case p.PKey&0x7fff != wire.DefaultPKey&0x7fff:
+		qp.count(wrongPKey)
+	case p.Opcode.Service() != qp.service,
+		isResponse && qp.cfg.Type == ib.XRCTarget,
+		!isResponse && qp.cfg.Type == ib.XRCInitiator:
+		qp.count(wrongService)
+	case state < ib.StateRTR, state == ib.StateError, state == ib.StateRTR && isResponse:
+		qp.count(wrongState)
+	case isResponse:
+		qp.req.handle(now, p)
+	case qp.reliable:
+		qp.rsp.handle(now, p)
+	case qp.service == wire.UC:
+		qp.rsp.handleUC(p)
+	default:
+		qp.rsp.handleUD(e, p)
+	}
+}
+
+// Transmit writes the next packet to b, which holds at least MaxPacket bytes, and returns its
+// size, or 0 if there is nothing to send. A datagram belongs to the request last taken.
+//
+// Requests and responses take turns. After a pause a request goes first, so that the reply to a
+// message does not wait behind the message's ACK.
+func (qp *QP) Transmit(now Time, b []byte) int {
+	if qp.responderNext && qp.rsp.hasOutput() {
+		qp.responderNext = false
+		return qp.rsp.transmit(b)
+	}
+	n := qp.req.transmit(now, b)
+	qp.responderNext = n > 0
+	if n == 0 && qp.rsp.hasOutput() {
+		return qp.rsp.transmit(b)
+	}
+	return n
+}
+
+// Busy reports whether a packet's arrival or a timer may have given Transmit something to do.
+// It lets the owner pass over a QP that only listens.
+func (qp *QP) Busy() bool { return qp.rsp.hasOutput() || qp.req.blocked }
+
+// Posted tells the QP that work was added to its queues. A QP that has failed flushes it.
+func (qp *QP) Posted() {
+	if qp.attr.State >= ib.StateSQE {
+		qp.req.flush()
+	}
+	if qp.attr.State == ib.StateError {
+		qp.rsp.flush()
+	}
+}
+
+// Deadline returns when Expire is due, or [Never].
+func (qp *QP) Deadline() Time { return qp.req.deadline }
+
+// Expire runs the timers that are due.
+func (qp *QP) Expire(now Time) {
+	if now >= qp.req.deadline {
+		qp.req.expire()
+	}
+}
+
+// ACKDeadline returns until when an ACK is held back in the hope that it will cover more, or
+// [Never] if none is. That is at most [MaxACKDelay] after the packet that asked for it.
+func (qp *QP) ACKDeadline() Time { return qp.rsp.ack.due }
+
+// ReleaseACK lets Transmit send the ACK that is held back. It may be called early.
+func (qp *QP) ReleaseACK() { qp.rsp.ack.release() }
+
+// Fail moves a QP that is not in RESET to the error state for a reason outside the transport,
+// and raises QP_FATAL.
+func (qp *QP) Fail(cause ib.Cause) {
+	if qp.attr.State != ib.StateReset && qp.attr.State != ib.StateError {
+		qp.cfg.Observer.Event(ib.EventQPFatal, cause)
+		qp.enterError(cause)
+		qp.flushAll()
+	}
+}
+
+// enterError stops the QP. The caller completes the request at fault, if any, and then calls
+// flushAll: whoever sees a failed completion must find the QP in the error state already.
+func (qp *QP) enterError(cause ib.Cause) {
+	qp.cause = cause
+	qp.setState(ib.StateError)
+	qp.rsp.stop()
+}
+
+func (qp *QP) flushAll() {
+	qp.Posted()
+	if qp.cfg.Shared {
+		qp.cfg.Observer.Event(ib.EventLastWQE, ib.CauseNone)
+	}
+}
+
+func (qp *QP) setState(s ib.QPState) {
+	qp.attr.State = s
+	qp.cfg.Observer.StateChanged(s)
+}
+
+func (qp *QP) setMTU(m ib.MTU) {
+	qp.attr.MTU, qp.mtuShift = m, uint8(bits.TrailingZeros32(uint32(m)))
+}
+
+// packets returns how many packets carry a message of the given length.
+func (qp *QP) packets(length uint32) seq {
+	return max(1, (seq(length)+seq(qp.attr.MTU)-1)>>qp.mtuShift)
+}
+
+// A Snapshot is a QP as seen from outside.
+type Snapshot struct {
+	// Attr has, as its PSNs, the next to be used for a new request and the next expected.
+	Attr
+	Draining bool     // In SQD, and not yet drained.
+	MSN      ib.MSN   // Messages taken by the responder.
+	Resent   uint64   // Request packets sent again.
+	Cause    ib.Cause // Why the QP last failed.
+}
+
+// Snapshot returns the QP's attributes and progress.
+func (qp *QP) Snapshot() Snapshot {
+	s := Snapshot{Attr: qp.attr, Draining: qp.req.draining, MSN: qp.rsp.msn, Resent: qp.req.resent, Cause: qp.cause}
+	s.SendPSN, s.RecvPSN = qp.req.assigned.psn(), qp.rsp.expected.psn()
+	return s
+}

@@ -1,0 +1,165 @@
+package transport
+
+import (
+	"math"
+	"math/bits"
+	"slices"
+
+	"github.com/rxed/rxed/transport/ib"
+	"github.com/rxed/rxed/transport/wire"
+)
+
+// A reply is the answer to a READ or an atomic. It is kept after it has been sent, in case the
+// request comes again: a READ is then read anew, and an atomic gives the value saved here.
+type reply struct {
+	opcode     wire.Opcode // Of the request.
+	answered   bool        // It has been sent to the end once.
+	msn        ib.MSN
+	first, end seq
+	source     ib.SGE
+	memory     Memory
+	original   uint64
+
+	// The packets being sent are [from, to), of which next is due. The last ends at byte limit.
+	from, next, to seq
+	limit          uint32
+}
+
+// A replyRing holds the latest replies, oldest first, under indices that only grow.
+type replyRing struct {
+	slots      []reply // Grows to depth, so that an idle QP is small.
+	depth      uint32
+	head, tail uint32
+	cursor     uint32 // The oldest reply with packets to send, or tail.
+}
+
+func (r *replyRing) at(i uint32) *reply { return &r.slots[i&uint32(len(r.slots)-1)] }
+func (r *replyRing) pending() bool      { return r.cursor != r.tail }
+func (r *replyRing) clear()             { r.head, r.cursor = r.tail, r.tail }
+
+// setDepth rounds up to a power of two, as Soft-RoCE does for the number that it sends.
+func (r *replyRing) setDepth(n int) {
+	if r.depth = 0; n > 0 {
+		r.depth = 1 << bits.Len(uint(n-1))
+	}
+	if r.tail-r.head > r.depth {
+		r.head = r.tail - r.depth
+	}
+}
+
+// full reports whether one more reply would push out one that has never been sent.
+func (r *replyRing) full() bool {
+	return r.depth == 0 || r.tail-r.head == r.depth && !r.at(r.head).answered
+}
+
+func (r *replyRing) add(y *reply) {
+	switch n := r.tail - r.head; {
+	case n == r.depth:
+		if r.head++; r.cursor == r.head-1 {
+			r.cursor++
+			r.skipIdle()
+		}
+	case int(n) == len(r.slots):
+		// Indices are taken modulo the length, so two copies keep every reply in its place.
+		if r.slots = slices.Concat(r.slots, r.slots); n == 0 {
+			r.slots = make([]reply, 1)
+		}
+	}
+	y.from, y.next, y.to, y.limit = y.first, y.first, y.end, y.source.Length
+	*r.at(r.tail) = *y
+	r.tail++
+}
+
+func (r *replyRing) skipIdle() {
+	for r.cursor != r.tail && r.at(r.cursor).next == r.at(r.cursor).to {
+		r.cursor++
+	}
+}
+
+// firstAfter returns the PSN of the oldest remembered request after s.
+func (r *replyRing) firstAfter(s seq) seq {
+	for i := r.head; i != r.tail; i++ {
+		if first := r.at(i).first; first > s {
+			return first
+		}
+	}
+	return math.MaxInt64
+}
+
+// replay queues the reply to a duplicate, if that repeats a remembered request or part of one.
+func (r *replyRing) replay(qp *QP, s seq, p *wire.Packet) bool {
+	i := r.head
+	for i != r.tail && r.at(i).end <= s {
+		i++
+	}
+	if i == r.tail || s < r.at(i).first || r.at(i).opcode != p.Opcode.On(wire.RC) {
+		return false
+	}
+	y := r.at(i)
+	to, limit := y.end, y.source.Length
+	if y.opcode == wire.ReadRequest && y.source.Length > 0 {
+		offset := uint32(s-y.first) << qp.mtuShift
+		if p.RKey != y.source.Key || p.Addr != y.source.Addr+uint64(offset) || p.Length == 0 || p.Length > limit-offset {
+			return false
+		}
+		to, limit = s+qp.packets(p.Length), offset+p.Length
+	}
+	y.from, y.next, y.to, y.limit = s, s, to, limit
+	if i-r.head < r.cursor-r.head {
+		r.cursor = i
+	}
+	return true
+}
+
+// transmitReply writes the next packet of the oldest reply that has one. It returns 0 if no reply
+// is left that can be sent.
+func (r *responder) transmitReply(b []byte) int {
+	for ring := &r.replies; ring.pending(); {
+		y := ring.at(ring.cursor)
+		n := r.encodeReply(y, b)
+		switch {
+		case n > 0:
+			y.next++
+			y.answered = y.answered || y.next == y.to
+		case y.answered:
+			// The key was revoked after the READ was answered, which is no error.
+			r.qp.count(unanswerableDuplicates)
+			y.next = y.to
+		default:
+			at := y.next
+			r.fail(faultRevoked)
+			r.ack.refuse(at, wire.NAKRemoteAccess)
+			return 0
+		}
+		if ring.skipIdle(); n > 0 {
+			return n
+		}
+	}
+	return 0
+}
+
+func (r *responder) encodeReply(y *reply, b []byte) int {
+	if y.opcode == wire.CompareSwap || y.opcode == wire.FetchAdd {
+		p := r.response(wire.AtomicAcknowledge, y.first, y.msn)
+		p.Original = y.original
+		_, size := p.Encode(b, 0)
+		return size
+	}
+	opcode := wire.ReadResponseMiddle
+	switch first, last := y.next == y.from, y.next == y.to-1; {
+	case first && last:
+		opcode = wire.ReadResponseOnly
+	case first:
+		opcode = wire.ReadResponseFirst
+	case last:
+		opcode = wire.ReadResponseLast
+	}
+	offset := uint32(y.next-y.first) << r.qp.mtuShift
+	n := min(y.limit-offset, uint32(r.qp.attr.MTU))
+	p := r.response(opcode, y.next, y.msn)
+	payload, size := p.Encode(b, int(n))
+	if n > 0 && !y.memory.Load(payload, y.source.Key, y.source.Addr+uint64(offset), ib.AccessRemoteRead, y.limit-offset-n) {
+		return 0
+	}
+	return size
+}

@@ -1,0 +1,309 @@
+package transport
+
+import (
+	"github.com/rxed/rxed/transport/ib"
+	"github.com/rxed/rxed/transport/wire"
+)
+
+const (
+	// window is how many PSNs may be unacknowledged before the requester pauses. It keeps one QP
+	// from overrunning the peer's receive ring.
+	window = 256
+	// ackInterval is how often a long message asks for an ACK, in packets.
+	ackInterval = 32
+	// controlledQKey in a request's Q_Key stands for the QP's own.
+	controlledQKey = 1 << 31
+)
+
+// A requester turns send requests into packets. What comes back is in completer.go.
+//
+// Of its requests, those in [ring.head, started) have their PSNs. At most one more has been
+// taken from the queue and waits to start.
+type requester struct {
+	qp      *QP
+	ring    requestRing
+	started uint32
+	current uint32 // The request that next belongs to.
+
+	unacked  seq // The oldest PSN not acknowledged.
+	next     seq // The PSN to send next. It falls back for a resend.
+	sent     seq // The first PSN never sent.
+	assigned seq // The first PSN not given to a request.
+
+	answersDue uint8 // READs and atomics started and not complete.
+	retries    uint8
+	rnrRetries uint8
+	blocked    bool // There may be work that a response or the timer lets proceed.
+	draining   bool
+	rnrWait    bool // The deadline ends the wait after an RNR NAK, not that for an ACK.
+	rewound    bool // A lost response has been asked for again, and has not come yet.
+	deadline   Time
+
+	resent     uint64
+	completion Completion // Here, so that passing it to the queue does not allocate.
+}
+
+func (r *requester) startAt(s seq) { r.unacked, r.next, r.sent, r.assigned = s, s, s, s }
+
+func (r *requester) transmit(now Time, b []byte) int {
+	// Requests that send nothing count too, or a stream of them would never return.
+	for range window {
+		w := r.due()
+		if w == nil {
+			return 0
+		}
+		if w.op.class == classLocal {
+			r.current++
+			r.retireFinished()
+			continue
+		}
+		n := r.encode(w, b)
+		if n == 0 {
+			r.abandon(w, ib.StatusLocalProtection, ib.CauseLocalKey)
+			return 0
+		}
+		r.advance(now, w)
+		return n
+	}
+	r.blocked = true
+	return 0
+}
+
+// due returns the request to send a packet of, starting a new one if need be, or nil.
+func (r *requester) due() *request {
+	r.blocked = r.rnrWait || r.next-r.unacked >= window || r.current-r.ring.head >= window
+	if r.blocked {
+		return nil
+	}
+	if r.current == r.started && !r.start() {
+		return nil
+	}
+	if w := r.ring.at(r.current); !w.failed() {
+		return w
+	}
+	r.retireFinished()
+	return nil
+}
+
+// take moves a request from the send queue to the ring.
+func (r *requester) take() bool {
+	if r.qp.cfg.Send == nil {
+		return false
+	}
+	w := r.ring.spare()
+	if !r.qp.cfg.Send.Next(&w.SendRequest) {
+		return false
+	}
+	w.status, w.cause = w.vet(r.qp)
+	r.ring.tail++
+	return true
+}
+
+// start gives the next request its PSNs, if there is one and it need not wait.
+func (r *requester) start() bool {
+	qp := r.qp
+	if qp.attr.State != ib.StateRTS || r.started == r.ring.tail && !r.take() {
+		return false
+	}
+	w := r.ring.at(r.started)
+	if r.blocked = !w.failed() && r.mustWait(w); r.blocked {
+		return false
+	}
+	w.first = r.assigned
+	switch {
+	case w.failed():
+	case w.op.class == classLocal:
+		w.status, w.cause = r.runLocal(w)
+	case len(w.SGEs) > 0 && !w.op.fetches && !allowsAll(qp.cfg.Memory, w.SGEs, 0):
+		w.status, w.cause = ib.StatusLocalProtection, ib.CauseLocalKey
+	case qp.service == wire.UD:
+		r.assigned++
+	default:
+		r.assigned += qp.packets(w.length)
+		if w.op.class == classAnswered {
+			r.answersDue++
+		}
+	}
+	w.end = r.assigned
+	r.started++
+	return true
+}
+
+func (r *requester) mustWait(w *request) bool {
+	if w.Flags&ib.SendFence != 0 {
+		if r.answersDue > 0 || w.Op == ib.OpLocalInvalidate && r.ring.head != r.started {
+			return true
+		}
+	}
+	if w.op.class != classAnswered {
+		return false
+	}
+	// A responder can tell a duplicate from a new request only within half of all PSNs.
+	return r.answersDue >= r.qp.attr.MaxReads || r.assigned+r.qp.packets(w.length)-r.unacked > 1<<23
+}
+
+func (r *requester) runLocal(w *request) (ib.Status, ib.Cause) {
+	m := r.qp.cfg.Memory
+	switch {
+	case w.Op == ib.OpBindWindow && !m.Bind(&w.SendRequest):
+		return ib.StatusWindowBind, ib.CauseBind
+	case w.Op == ib.OpLocalInvalidate && !m.Invalidate(w.RKey):
+		return ib.StatusWindowBind, ib.CauseInvalidate
+	}
+	return ib.StatusSuccess, ib.CauseNone
+}
+
+// encode writes the packet of w that has the PSN r.next. It returns 0 if the data is out of reach.
+func (r *requester) encode(w *request, b []byte) int {
+	qp := r.qp
+	offset := uint32(r.next-w.first) << qp.mtuShift
+	// A READ that is sent again asks only for what is missing.
+	p := wire.Packet{
+		Opcode: w.op.only, PKey: wire.DefaultPKey, DestQP: qp.attr.DestQP, PSN: r.next.psn(), SRQ: w.SRQ,
+		Addr: w.RemoteAddr + uint64(offset), RKey: w.RKey, Length: w.length - offset,
+		Operand: w.Operand, Compare: w.Compare, Imm: w.Imm,
+	}
+	n, last := w.length-offset, true
+	switch {
+	case w.op.fetches:
+		n = 0
+	case w.end-w.first == 1:
+	case r.next == w.end-1:
+		p.Opcode = w.op.last
+	case r.next == w.first:
+		p.Opcode, n, last = w.op.first, uint32(qp.attr.MTU), false
+	default:
+		p.Opcode, n, last = w.op.middle, uint32(qp.attr.MTU), false
+	}
+	p.Opcode = p.Opcode.On(qp.service)
+	p.Solicited = last && w.op.solicits && w.Flags&ib.SendSolicited != 0
+	p.AckReq = qp.reliable && (last || (r.next-w.first+1)%ackInterval == 0)
+	if qp.service == wire.UD {
+		p.DestQP, p.SrcQP, p.QKey = w.DestQP&ib.Mask24, qp.cfg.QPN, w.QKey
+		if w.QKey&controlledQKey != 0 {
+			p.QKey = qp.attr.QKey
+		}
+	}
+	payload, size := p.Encode(b, int(n))
+	if w.Flags&ib.SendInline != 0 {
+		copy(payload, w.Inline[offset:])
+	} else if !gather(payload, qp.cfg.Memory, w.SGEs, offset) {
+		return 0
+	}
+	return size
+}
+
+// advance accounts for the packet of w that has just been written.
+func (r *requester) advance(now Time, w *request) {
+	if r.next < r.sent {
+		r.resent++
+		r.qp.count(resentPackets)
+	}
+	if r.next++; w.op.class == classAnswered {
+		r.next = w.end
+	}
+	r.sent = max(r.sent, r.next)
+	if r.next == w.end {
+		r.current++
+	}
+	switch {
+	case !r.qp.reliable:
+		r.unacked = r.next
+		r.retireFinished()
+	case r.deadline == Never:
+		r.startTimer(now)
+	}
+}
+
+func (r *requester) startTimer(now Time) {
+	r.deadline = Never
+	if r.qp.attr.Timeout != 0 && r.next > r.unacked {
+		r.deadline = now.Add(ackTimeout(r.qp.attr.Timeout))
+	}
+}
+
+// abandon gives up on a request. Those before it may still succeed.
+func (r *requester) abandon(w *request, status ib.Status, cause ib.Cause) {
+	w.status, w.cause = status, cause
+	r.retireFinished()
+}
+
+// retireFinished retires the oldest requests for as long as they have succeeded, and fails the
+// QP if the next one cannot.
+func (r *requester) retireFinished() {
+	for r.ring.head != r.started {
+		w := r.ring.at(r.ring.head)
+		if w.failed() {
+			r.failOldest(w.status, w.cause)
+			return
+		}
+		if w.end > r.unacked {
+			return
+		}
+		if w.op.class == classAnswered {
+			r.answersDue--
+		}
+		if r.current == r.ring.head {
+			r.current++
+		}
+		if w.op.class != classLocal {
+			r.qp.count(sentMessages)
+		}
+		r.retire(ib.StatusSuccess, ib.CauseNone)
+	}
+	r.noteDrained()
+}
+
+// retire ends the oldest request. The completion's opcode comes from the table of operations.
+func (r *requester) retire(status ib.Status, cause ib.Cause) {
+	cfg := &r.qp.cfg
+	w := r.ring.at(r.ring.head)
+	r.ring.head++
+	if status == ib.StatusSuccess && w.Flags&ib.SendSignaled == 0 && !cfg.SignalAll {
+		cfg.Send.Retire(nil)
+		return
+	}
+	r.completion = Completion{ID: w.ID, Status: status, Cause: cause, Op: w.op.completion, QPN: cfg.QPN}
+	if status == ib.StatusSuccess {
+		r.completion.Length = w.length
+	}
+	cfg.Send.Retire(&r.completion)
+}
+
+func (r *requester) noteDrained() {
+	if r.draining && r.ring.head == r.started {
+		r.draining = false
+		if r.qp.attr.NotifyDrained {
+			r.qp.cfg.Observer.Event(ib.EventSQDrained, ib.CauseNone)
+		}
+	}
+}
+
+// failOldest ends the oldest request with an error, and flushes those behind it. On an
+// unreliable QP only the send queue stops.
+func (r *requester) failOldest(status ib.Status, cause ib.Cause) {
+	qp := r.qp
+	qp.count(failedSends)
+	if qp.reliable {
+		qp.enterError(cause)
+		r.retire(status, cause)
+		qp.flushAll()
+		return
+	}
+	qp.cause = cause
+	qp.setState(ib.StateSQE)
+	r.retire(status, cause)
+	r.flush()
+}
+
+// flush ends every request, taken or still queued. The bound is for a queue that is being refilled.
+func (r *requester) flush() {
+	for i := 0; i < MaxQueueDepth && (r.ring.head != r.ring.tail || r.take()); i++ {
+		r.qp.count(flushedSends)
+		r.retire(ib.StatusFlushed, r.qp.cause)
+	}
+	r.started, r.current = r.ring.tail, r.ring.tail
+	r.startAt(r.sent)
+	r.answersDue, r.deadline = 0, Never
+	r.blocked, r.draining, r.rnrWait = false, false, false
+}

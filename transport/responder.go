@@ -1,0 +1,228 @@
+package transport
+
+import (
+	"github.com/rxed/rxed/transport/ib"
+	"github.com/rxed/rxed/transport/wire"
+)
+
+// A responder checks and executes the peer's requests. This file sorts packets by PSN and
+// handles failure; execute.go does the work, and replies.go and ack.go answer.
+type responder struct {
+	qp       *QP
+	expected seq
+	msn      ib.MSN
+
+	established bool
+	silent      bool  // A NAK has named the expected PSN. Another would only rewind the requester again.
+	doomed      fault // A fatal error, waiting for earlier replies to leave.
+
+	// The message that is partly received.
+	open      wire.Traits // Send, Write or 0.
+	offset    uint32
+	target    ib.SGE // The range of a WRITE.
+	srq       ib.SRQN
+	queue     ReceiveQueue
+	memory    Memory
+	holding   bool // receive has been taken from queue and not completed.
+	receive   ReceiveRequest
+	receiveOp ib.CompletionOp
+
+	replies    replyRing
+	ack        acknowledger
+	completion Completion // Here, so that passing it to the queue does not allocate.
+}
+
+// A fault is why a request is not executed. The zero value is none.
+type fault struct {
+	cause ib.Cause
+	nak   wire.Syndrome
+	// status goes to the receive that the request belongs to. If there is none, or
+	// status is StatusFlushed, event is raised.
+	status ib.Status
+	event  ib.EventType
+}
+
+var (
+	faultNotReady        = fault{cause: ib.CausePeerNotReady, nak: wire.RNR}
+	faultRemoteKey       = fault{ib.CauseRemoteKey, wire.NAKRemoteAccess, ib.StatusLocalAccess, ib.EventQPAccessError}
+	faultReceiveTooSmall = fault{ib.CauseReceiveTooSmall, wire.NAKInvalidRequest, ib.StatusLocalLength, ib.EventQPRequestError}
+	faultReceiveKey      = fault{ib.CauseLocalKey, wire.NAKRemoteOperation, ib.StatusLocalProtection, ib.EventQPFatal}
+	// A key is revoked while its READ is answered. Any receive in use belongs to a later message.
+	faultRevoked = fault{ib.CauseRemoteKey, wire.NAKRemoteAccess, ib.StatusFlushed, ib.EventQPAccessError}
+	// The message has arrived whole by then, so the requester is not told.
+	faultInvalidate = fault{ib.CauseInvalidate, wire.ACK, ib.StatusRemoteInvalidRequest, ib.EventQPAccessError}
+)
+
+func invalidRequest(cause ib.Cause) fault {
+	return fault{cause, wire.NAKInvalidRequest, ib.StatusRemoteInvalidRequest, ib.EventQPRequestError}
+}
+
+// xrcViolation is always an event, even when a receive is in use: that receive is not at fault.
+func xrcViolation(cause ib.Cause) fault {
+	return fault{cause, wire.NAKInvalidRequest, ib.StatusFlushed, ib.EventQPAccessError}
+}
+
+func (f fault) occurred() bool { return f.cause != ib.CauseNone }
+
+// handle takes a request on a reliable QP.
+func (r *responder) handle(now Time, p *wire.Packet) {
+	switch ahead := p.PSN.Sub(r.expected.psn()); {
+	case r.doomed.occurred():
+		r.qp.count(droppedAfterNAK)
+	case ahead == 0:
+		r.accept(now, p)
+	case ahead < 0:
+		r.qp.count(duplicateRequests)
+		r.answerDuplicate(r.expected+seq(ahead), p)
+	case r.silent:
+		r.qp.count(droppedAfterNAK)
+	default:
+		r.qp.count(outOfSequenceRequests)
+		r.sendNAK(wire.NAKSequence)
+	}
+}
+
+// accept takes the packet with the expected PSN.
+func (r *responder) accept(now Time, p *wire.Packet) {
+	r.noteEstablished()
+	if r.silent {
+		r.silent = false
+		r.ack.cancelNAK()
+	}
+	switch f := r.execute(p); {
+	case !f.occurred():
+		if p.Opcode.Is(wire.Send | wire.Write) {
+			r.expected++
+			r.ack.cover(now, r.expected-1, p)
+		}
+	case f == faultNotReady:
+		r.sendNAK(wire.RNR | wire.Syndrome(r.qp.attr.MinRNRTimer))
+	default:
+		r.doomed = f
+		r.failIfDoomed()
+	}
+}
+
+func (r *responder) noteEstablished() {
+	if !r.established {
+		r.established = true
+		if r.qp.attr.State == ib.StateRTR {
+			r.qp.cfg.Observer.Event(ib.EventEstablished, ib.CauseNone)
+		}
+	}
+}
+
+func (r *responder) sendNAK(s wire.Syndrome) {
+	r.silent = true
+	r.ack.refuse(r.expected, s)
+}
+
+// answerDuplicate answers a packet again without executing it, and touches nothing that belongs
+// to new requests.
+func (r *responder) answerDuplicate(s seq, p *wire.Packet) {
+	switch {
+	case p.Opcode.Is(wire.Read | wire.Atomic):
+		if !r.replies.replay(r.qp, s, p) {
+			r.qp.count(unanswerableDuplicates)
+		}
+	case p.AckReq:
+		// An ACK that reached over a later READ or atomic would tell the requester that its
+		// response is lost, or make Soft-RoCE complete it without data.
+		r.ack.repeat(min(r.expected, r.replies.firstAfter(s)) - 1)
+	}
+}
+
+// failIfDoomed carries out a fatal error once the requests before it have all been answered.
+func (r *responder) failIfDoomed() {
+	if f := r.doomed; f.occurred() && !r.replies.pending() {
+		r.fail(f)
+		r.ack.refuse(r.expected, f.nak)
+	}
+}
+
+// fail moves the QP to the error state and reports why, on the receive in use if there is one.
+func (r *responder) fail(f fault) {
+	qp := r.qp
+	switch f.cause {
+	case ib.CauseRemoteKey:
+		qp.count(refusedAccesses)
+	case ib.CauseXRCDomain:
+		qp.count(xrcDomainViolations)
+	case ib.CauseXRCNoSRQ, ib.CauseXRCSRQState, ib.CauseXRCSRQChanged:
+		qp.count(xrcInvalidSRQs)
+	default:
+		qp.count(refusedRequests)
+	}
+	qp.enterError(f.cause)
+	if r.holding && f.status != ib.StatusFlushed {
+		qp.count(failedReceives)
+		r.failReceive(f.status)
+	} else {
+		qp.cfg.Observer.Event(f.event, f.cause)
+	}
+	qp.flushAll()
+}
+
+// stop ends all answering, except that what has been delivered is still acknowledged.
+func (r *responder) stop() {
+	r.ack.cancelNAK()
+	r.ack.release()
+	if r.replies.pending() {
+		r.ack.clear()
+	}
+	r.replies.clear()
+	r.doomed, r.open = fault{}, 0
+}
+
+// flush ends the receive in use and those of the QP's own queue.
+func (r *responder) flush() {
+	own := r.qp.cfg.Recv != nil && !r.qp.cfg.Shared
+	for i := 0; i <= MaxQueueDepth && (r.holding || own && r.takeReceive(ib.CompletedRecv)); i++ {
+		r.qp.count(flushedReceives)
+		r.failReceive(ib.StatusFlushed)
+	}
+}
+
+// takeReceive makes sure that a receive is held. One that UC left half filled is used again.
+func (r *responder) takeReceive(op ib.CompletionOp) bool {
+	r.holding = r.holding || r.queue.Next(&r.receive)
+	r.receiveOp = op
+	return r.holding
+}
+
+func (r *responder) failReceive(status ib.Status) {
+	r.completion = Completion{Status: status, Cause: r.qp.cause}
+	r.completeReceive()
+}
+
+// completeReceive adds to r.completion what every receive reports, and delivers it.
+func (r *responder) completeReceive() {
+	c := &r.completion
+	c.ID, c.Op, c.QPN = r.receive.ID, r.receiveOp, r.qp.cfg.QPN
+	if r.qp.service == wire.XRC {
+		c.SrcQP = ib.QPN(r.srq)
+	}
+	r.holding = false
+	r.queue.Complete(c)
+}
+
+func (r *responder) hasOutput() bool { return r.ack.ready || r.replies.pending() }
+
+// transmit writes the next response. They leave in PSN order, so the ACK comes last.
+func (r *responder) transmit(b []byte) int {
+	if r.replies.pending() {
+		n := r.transmitReply(b)
+		r.failIfDoomed()
+		if n > 0 || !r.ack.ready {
+			return n
+		}
+	}
+	return r.transmitACK(b)
+}
+
+func (r *responder) response(opcode wire.Opcode, s seq, msn ib.MSN) wire.Packet {
+	return wire.Packet{
+		Opcode: opcode.On(r.qp.service), PKey: wire.DefaultPKey, DestQP: r.qp.attr.DestQP, PSN: s.psn(),
+		Syndrome: wire.ACK, MSN: msn,
+	}
+}
