@@ -1,0 +1,66 @@
+package ethernet
+
+import (
+	"fmt"
+	"slices"
+
+	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
+
+	"github.com/rxed/rxed/bpf"
+)
+
+// Config says how to open a [Link].
+type Config struct {
+	Interface string
+	Workers   int // 0 means 1.
+	Mode      XDPMode
+	ZeroCopy  bool        // Needs native XDP and the driver's support; there is no fallback.
+	Log       *zap.Logger // May be nil.
+}
+
+func (c Config) check() error {
+	switch {
+	case c.Interface == "":
+		return fmt.Errorf("%w: no interface is named; choose one from \"ip link\"", unix.EINVAL)
+	case c.Workers < 1 || c.Workers > bpf.MaxWorkers:
+		return fmt.Errorf("%w: %d workers; use 1 to %d", unix.EINVAL, c.Workers, bpf.MaxWorkers)
+	case c.Mode > XDPGeneric:
+		return fmt.Errorf("%w: unknown XDP mode; use auto, native or generic", unix.EINVAL)
+	case c.ZeroCopy && c.Mode == XDPGeneric:
+		return fmt.Errorf("%w: generic XDP always copies; use native XDP or copy mode", unix.EINVAL)
+	}
+	return nil
+}
+
+// An XDPMode says where the XDP program runs. A pointer to one is a command-line flag.
+type XDPMode uint8
+
+// The XDP modes.
+const (
+	XDPAuto    XDPMode = iota // Native if the driver agrees, and generic otherwise.
+	XDPNative                 // In the driver.
+	XDPGeneric                // In the network stack: slower, but works with any driver.
+)
+
+var modeNames = []string{XDPAuto: "auto", XDPNative: "native", XDPGeneric: "generic"}
+
+func (m XDPMode) String() string {
+	if int(m) >= len(modeNames) {
+		return fmt.Sprintf("XDPMode(%d)", uint8(m))
+	}
+	return modeNames[m]
+}
+
+// Set implements pflag.Value.
+func (m *XDPMode) Set(name string) error {
+	i := slices.Index(modeNames, name)
+	if i < 0 {
+		return fmt.Errorf("unknown XDP mode %q; use auto, native or generic", name)
+	}
+	*m = XDPMode(i)
+	return nil
+}
+
+// Type implements pflag.Value.
+func (*XDPMode) Type() string { return "mode" }

@@ -1,0 +1,170 @@
+package ethernet
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
+
+	"github.com/rxed/rxed/internal/link"
+	"github.com/rxed/rxed/internal/netif"
+)
+
+const (
+	// queueInterval is how often the queues are counted, since no event announces them.
+	queueInterval = 500 * time.Millisecond
+	// frameOverhead is an Ethernet header and a VLAN tag.
+	frameOverhead = 18
+)
+
+// follow keeps the link in step with the kernel until it is closed.
+func (l *Link) follow() {
+	outdated := make(chan struct{}, 1)
+	l.host.Watch(func(e netif.Event) {
+		l.resolver.Notify(e)
+		if e.Topic == netif.Interfaces {
+			select {
+			case outdated <- struct{}{}:
+			default:
+			}
+		}
+	})
+	l.following.Go(func() {
+		tick := time.NewTicker(queueInterval)
+		defer tick.Stop()
+		for failure := ""; ; {
+			select {
+			case <-l.done:
+				return
+			case <-outdated:
+				failure = l.update(true, failure)
+			case <-tick.C:
+				failure = l.update(failure != "", failure)
+			}
+		}
+	})
+}
+
+// update checks the queues, and with all set the rest too. It returns its failure, if any,
+// and logs it unless it is the same as the last.
+func (l *Link) update(all bool, last string) (failure string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var err error
+	if all {
+		err = l.refresh()
+	}
+	if err == nil && l.iface.Enabled {
+		err = l.checkQueues()
+	}
+	if err == nil {
+		return ""
+	}
+	if err.Error() != last {
+		l.log.Error("cannot follow the interface", zap.Error(err))
+	}
+	return err.Error()
+}
+
+// refresh reads the interface and its addresses, and publishes them.
+func (l *Link) refresh() error {
+	iface, err := l.host.InterfaceByIndex(l.ifindex)
+	if errors.Is(err, unix.ENODEV) {
+		gone := *l.State()
+		gone.Up = false
+		l.state.Publish(&gone)
+		return fmt.Errorf("%w: the interface was removed; restart once it is back", err)
+	}
+	if err != nil {
+		return err
+	}
+	vlans, err := l.host.VLANs(l.ifindex)
+	if err != nil {
+		return err
+	}
+	l.iface, l.vlans = iface, vlans
+	table, err := l.nextTable()
+	if err != nil {
+		return err
+	}
+	if err := l.steer(l.State().Addresses, table); err != nil {
+		return err
+	}
+	l.state.Publish(&link.State{
+		Interface: iface.Name,
+		Mode:      l.mode(),
+		MAC:       iface.MAC,
+		Up:        iface.Enabled && iface.Carrier,
+		MTU:       min(iface.MTU, l.maxPacket()),
+		Addresses: table,
+	})
+	return l.rejoin()
+}
+
+func (l *Link) mode() string {
+	if l.config.ZeroCopy {
+		return l.config.Mode.String() + " XDP, zero-copy mode"
+	}
+	return l.config.Mode.String() + " XDP, copy mode"
+}
+
+// maxPacket returns the largest IP packet that the ports carry. A kernel with multi-buffer
+// sockets has multi-buffer programs too, so the sockets decide.
+func (l *Link) maxPacket() int { return l.queues[0].MaxFrame() - frameOverhead }
+
+func (l *Link) nextTable() ([]link.Address, error) {
+	all, err := l.host.Addresses()
+	if err != nil {
+		return nil, err
+	}
+	var own, tagged []link.Address
+	for _, a := range all {
+		if a.Interface == l.ifindex {
+			own = append(own, a)
+		} else if id, ok := l.vlans[a.Interface]; ok {
+			a.VLAN = id
+			tagged = append(tagged, a)
+		}
+	}
+	isLinkLocal := func(a link.Address) bool {
+		return a.Interface == l.ifindex && a.IP.Is6() && a.IP.IsLinkLocalUnicast()
+	}
+	derived := link.Address{IP: linkLocal(l.iface.MAC), Interface: l.ifindex}
+	table, omitted := netif.NextTable(l.State().Addresses, append(own, tagged...), isLinkLocal, derived)
+	if omitted > l.omitted {
+		l.log.Warn("the GID table is full", zap.Int("size", link.MaxAddresses), zap.Int("omitted", omitted))
+	}
+	l.omitted = omitted
+	return table, nil
+}
+
+// linkLocal derives an address from a MAC (RFC 4291, appendix A).
+func linkLocal(m link.MAC) netip.Addr {
+	return netip.AddrFrom16([16]byte{0xfe, 0x80, 8: m[0] ^ 2, m[1], m[2], 0xff, 0xfe, m[3], m[4], m[5]})
+}
+
+// steer moves the XDP program from one GID table to the next.
+func (l *Link) steer(old, next []link.Address) error {
+	if slices.Equal(old, next) {
+		return nil
+	}
+	for _, a := range old {
+		if a.IP.IsValid() && !slices.ContainsFunc(next, func(b link.Address) bool { return a.IP == b.IP }) {
+			if err := l.program.RemoveAddress(a.IP); err != nil {
+				return err
+			}
+		}
+	}
+	for _, a := range next {
+		if a.IP.IsValid() {
+			if err := l.program.AddAddress(a.IP); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

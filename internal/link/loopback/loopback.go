@@ -1,0 +1,130 @@
+// Package loopback is a link with no wire, for a device whose QPs only talk to each other.
+//
+// It lists every address of the host, so that programs can use the one they know. It needs no
+// privilege and holds no port, so any number can be open at once.
+package loopback
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
+
+	"github.com/rxed/rxed/internal/link"
+	"github.com/rxed/rxed/internal/netif"
+)
+
+// mtu is what a frame holds after its Ethernet header and a VLAN tag.
+const mtu = link.MaxFrame - 18
+
+// These are listed even where the kernel's loopback interface, always number 1, is down.
+var (
+	localhost4 = link.Address{IP: netip.AddrFrom4([4]byte{127, 0, 0, 1}), Interface: 1}
+	localhost6 = link.Address{IP: netip.IPv6Loopback(), Interface: 1}
+)
+
+// A Link is a [link.Link] that reaches no other host.
+type Link struct {
+	host    *netif.Host
+	log     *zap.Logger
+	state   *netif.Publisher
+	omitted int // Addresses that found no room in the table.
+}
+
+var _ link.Link = (*Link)(nil)
+
+// Open returns a link with the addresses of the calling thread's network namespace.
+// The logger may be nil.
+func Open(log *zap.Logger) (*Link, error) {
+	host, err := netif.Open(netif.Interfaces)
+	if err != nil {
+		return nil, err
+	}
+	l := &Link{host: host, log: cmp.Or(log, zap.NewNop()), state: netif.NewPublisher()}
+	if err := l.refresh(); err != nil {
+		_ = host.Close() // The first error says more.
+		return nil, err
+	}
+	host.Watch(func(netif.Event) {
+		if err := l.refresh(); err != nil {
+			l.log.Warn("cannot follow the host's addresses", zap.Error(err))
+		}
+	})
+	return l, nil
+}
+
+func (l *Link) refresh() error {
+	addresses, err := l.host.Addresses()
+	if err != nil {
+		return err
+	}
+	addresses = append(addresses, localhost4, localhost6)
+	slices.SortStableFunc(addresses, func(a, b link.Address) int { return rank(a) - rank(b) })
+	isIPv6 := func(a link.Address) bool { return a.IP.Is6() }
+	table, omitted := netif.NextTable(l.State().Addresses, slices.Compact(addresses), isIPv6, localhost6)
+	if omitted > l.omitted {
+		l.log.Warn("the GID table is full", zap.Int("size", link.MaxAddresses), zap.Int("omitted", omitted))
+	}
+	l.omitted = omitted
+	l.state.Publish(&link.State{Mode: "loopback", Up: true, MTU: mtu, Addresses: table, Loopback: true})
+	return nil
+}
+
+// rank orders addresses by their claim to the first slots.
+func rank(a link.Address) int {
+	switch {
+	case a == localhost4:
+		return 0
+	case a.IP.Is6() && a.IP.IsLinkLocalUnicast():
+		return 1
+	case a == localhost6:
+		return 3
+	}
+	return 2
+}
+
+// Port returns a port that never receives, and discards what is sent.
+func (*Link) Port(int) link.Port { return new(port) }
+
+// State implements [link.Link].
+func (l *Link) State() *link.State { return l.state.State() }
+
+// Changed implements [link.Link].
+func (l *Link) Changed() <-chan struct{} { return l.state.Changed() }
+
+// Resolve succeeds only for a multicast group, whose members may be on this device.
+func (*Link) Resolve(_ context.Context, _ link.Address, dst netip.Addr) (link.NextHop, error) {
+	if dst.IsMulticast() {
+		return netif.GroupHop(dst), nil
+	}
+	return nil, fmt.Errorf("resolve %v: %w: a loopback device reaches only this host's addresses; "+
+		"serve an interface (rxed --iface NAME)", dst, unix.ENETUNREACH)
+}
+
+// Join has nothing to do for a valid group, since no frame ever arrives.
+func (*Link) Join(group netip.Addr) (leave func(), err error) {
+	if _, err := netif.CheckGroup(group); err != nil {
+		return nil, err
+	}
+	return func() {}, nil
+}
+
+// Counters has none to add: what a port discards was for no one else.
+func (*Link) Counters(func(name string, value uint64)) {}
+
+// Close implements [link.Link].
+func (l *Link) Close() error { return l.host.Close() }
+
+type port struct{ frame [link.MaxFrame]byte }
+
+func (p *port) Frame() []byte                     { return p.frame[:] }
+func (*port) Send(int)                            {}
+func (*port) Flush() bool                         { return false }
+func (*port) Receive(int, func(frame []byte)) int { return 0 }
+func (*port) Descriptors() []int                  { return nil }
+func (*port) Sleep() bool                         { return true }
+func (*port) Wake()                               {}

@@ -1,0 +1,94 @@
+package netif
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/rxed/rxed/internal/link"
+)
+
+// An Interface is a snapshot of a kernel interface.
+type Interface struct {
+	Index    int
+	Name     string
+	Ethernet bool
+	MAC      link.MAC
+	MTU      int
+	Enabled  bool // Set up by the administrator.
+	Carrier  bool
+	// The queues that the driver has room for, which may be more than it uses.
+	receiveQueues, transmitQueues int
+}
+
+// InterfaceByName finds an interface. The error wraps ENODEV if there is none.
+func (h *Host) InterfaceByName(name string) (Interface, error) {
+	l, err := h.handle.LinkByName(name)
+	if errors.Is(err, unix.ERANGE) || errors.Is(err, unix.EINVAL) { // No interface can have that name.
+		return Interface{}, unix.ENODEV
+	}
+	return toInterface(l, err)
+}
+
+// InterfaceByIndex finds an interface. The error wraps ENODEV if there is none.
+func (h *Host) InterfaceByIndex(index int) (Interface, error) {
+	return toInterface(h.handle.LinkByIndex(index))
+}
+
+func toInterface(l netlink.Link, err error) (Interface, error) {
+	if errors.As(err, new(netlink.LinkNotFoundError)) {
+		return Interface{}, unix.ENODEV
+	}
+	if err != nil {
+		return Interface{}, fmt.Errorf("read interface: %w", err)
+	}
+	a := l.Attrs()
+	i := Interface{
+		Index:          a.Index,
+		Name:           a.Name,
+		Ethernet:       a.EncapType == "ether",
+		MTU:            a.MTU,
+		Enabled:        a.RawFlags&unix.IFF_UP != 0,
+		Carrier:        a.RawFlags&unix.IFF_LOWER_UP != 0,
+		receiveQueues:  a.NumRxQueues,
+		transmitQueues: a.NumTxQueues,
+	}
+	copy(i.MAC[:], a.HardwareAddr)
+	return i, nil
+}
+
+// VLANs returns the IDs of the 802.1Q devices directly on top of an interface, by their index.
+func (h *Host) VLANs(parent int) (map[int]uint16, error) {
+	links, err := dump(h.handle.LinkList)
+	if err != nil {
+		return nil, fmt.Errorf("list interfaces: %w", err)
+	}
+	vlans := make(map[int]uint16)
+	for _, l := range links {
+		// With a namespace ID, the parent's index is one of another namespace.
+		v, ok := l.(*netlink.Vlan)
+		if ok && v.ParentIndex == parent && v.NetNsID < 0 && v.VlanProtocol == netlink.VLAN_PROTOCOL_8021Q {
+			vlans[v.Index] = uint16(v.VlanId)
+		}
+	}
+	return vlans, nil
+}
+
+// Addresses returns the unicast addresses of all interfaces, in the kernel's order and without
+// their VLAN. Those that are still being checked for duplicates count; duplicates do not.
+func (h *Host) Addresses() ([]link.Address, error) {
+	list, err := dump(func() ([]netlink.Addr, error) { return h.handle.AddrList(nil, netlink.FAMILY_ALL) })
+	if err != nil {
+		return nil, fmt.Errorf("list addresses: %w", err)
+	}
+	var addresses []link.Address
+	for _, a := range list {
+		if a.IPNet != nil && a.Flags&unix.IFA_F_DADFAILED == 0 {
+			addresses = append(addresses, link.Address{IP: toAddr(a.IP), Interface: a.LinkIndex})
+		}
+	}
+	return slices.DeleteFunc(addresses, func(a link.Address) bool { return !a.IP.IsValid() || a.IP.IsMulticast() }), nil
+}

@@ -1,0 +1,222 @@
+// Package xdp sends and receives Ethernet frames through AF_XDP sockets.
+//
+// A [Queue] serves one queue of an interface. It has one area of packet memory (a UMEM), one
+// [Sender], and any number of [Receiver]s, among which the caller's XDP program chooses. Each
+// of them is for one goroutine at a time, and they may all run at once. Frames are contiguous
+// for the caller, even if they cross the rings in several buffers. Sending and receiving never
+// allocate and never wait for the network.
+package xdp
+
+import (
+	"errors"
+	"fmt"
+	"math/bits"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// ChunkSize is the unit of packet memory. A received frame takes one chunk for every 3840
+// bytes, since the kernel keeps headroom in each.
+const ChunkSize = 4096
+
+const (
+	chunkPayload = ChunkSize - unix.XDP_PACKET_HEADROOM
+	maxChunks    = 1 << 16
+	maxFrame     = 16 << 10
+	// The kernel frees a queue some time after its last socket has closed.
+	busyPatience = 2 * time.Second
+	busyRetry    = 10 * time.Millisecond
+)
+
+// Config describes a [Queue].
+type Config struct {
+	Interface int // Index of an interface in the calling thread's network namespace.
+	Queue     int
+	ZeroCopy  bool // Needs the driver's support, and a native XDP program.
+	MaxFrame  int  // The longest frame in either direction, up to 16 KiB.
+
+	Receivers int
+	// ReceiveChunks is the memory that the receivers share.
+	ReceiveChunks int
+	// ReceiveRing, a power of two, is how many of those chunks one receiver can hold. If that
+	// is not all of them, a receiver that stalls does not starve the others.
+	ReceiveRing int
+	// SendFrames is how many frames can be on their way out.
+	SendFrames int
+}
+
+func (c Config) check() error {
+	within := func(n, limit int) bool { return n >= 1 && n <= limit }
+	switch {
+	case !within(c.MaxFrame, maxFrame):
+		return fmt.Errorf("open AF_XDP queue: %w: MaxFrame must be 1 to %d", unix.EINVAL, maxFrame)
+	case !within(c.Receivers, maxChunks), !within(c.ReceiveChunks, maxChunks), !within(c.SendFrames, maxChunks):
+		return fmt.Errorf("open AF_XDP queue: %w: Receivers, ReceiveChunks and SendFrames must be 1 to %d", unix.EINVAL, maxChunks)
+	case !within(c.ReceiveRing, maxChunks), c.ReceiveRing != ringSize(c.ReceiveRing):
+		return fmt.Errorf("open AF_XDP queue: %w: ReceiveRing must be a power of two up to %d", unix.EINVAL, maxChunks)
+	}
+	return nil
+}
+
+// frameChunks is the number of chunks that a frame is built in.
+func (c Config) frameChunks() int { return (c.MaxFrame + ChunkSize - 1) / ChunkSize }
+
+// ringSize rounds up to a power of two.
+func ringSize(slots int) int { return 1 << bits.Len(uint(slots-1)) }
+
+// A Queue is the sockets and the memory that serve one queue of an interface.
+type Queue struct {
+	memory   []byte // The chunks for receiving, then those for sending.
+	maxFrame int
+	// sockets starts with the sender's, which owns the UMEM. It is the only one that sends,
+	// because many kernels complete frames early if two sockets share a completion ring.
+	sockets   []*socket
+	sender    *Sender
+	receivers []*Receiver
+	fill      *fillRing
+}
+
+// A fillRing gives empty chunks to the kernel, for all receivers of a queue.
+type fillRing struct {
+	sync.Mutex
+	ring[uint64]
+}
+
+// Open binds sockets to a queue. If the queue is busy, it tries for two seconds.
+func Open(c Config) (*Queue, error) {
+	if err := c.check(); err != nil {
+		return nil, err
+	}
+	q, err := open(c, true)
+	if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EOPNOTSUPP) {
+		// Multi-buffer needs Linux 6.6, and for zero-copy the driver's support too.
+		return open(c, false)
+	}
+	return q, err
+}
+
+func open(c Config, multiBuffer bool) (*Queue, error) {
+	q := &Queue{maxFrame: c.MaxFrame, fill: new(fillRing)}
+	if !multiBuffer {
+		q.maxFrame = min(c.MaxFrame, chunkPayload)
+	}
+	err := q.openOwner(c, multiBuffer)
+	for i := 0; err == nil && i < c.Receivers; i++ {
+		err = q.openReceiver(c)
+	}
+	if err != nil {
+		_ = q.Close() // The first error says more.
+		return nil, err
+	}
+	q.receivers[0].socket.kickReceive()
+	return q, nil
+}
+
+func (q *Queue) addSocket() (*socket, error) {
+	s, err := newSocket()
+	if err == nil {
+		q.sockets = append(q.sockets, s)
+	}
+	return s, err
+}
+
+func (q *Queue) openOwner(c Config, multiBuffer bool) error {
+	s, err := q.addSocket()
+	if err != nil {
+		return err
+	}
+	if q.memory, err = allocate(c.ReceiveChunks + c.SendFrames*c.frameChunks()); err != nil {
+		return err
+	}
+	if err := s.registerUMEM(q.memory); err != nil {
+		return err
+	}
+	if err := q.fill.create(s, unix.XDP_UMEM_FILL_RING, ringSize(c.ReceiveChunks)); err != nil {
+		return err
+	}
+	for chunk := range uint64(c.ReceiveChunks) {
+		q.fill.push(chunk * ChunkSize)
+	}
+	q.fill.publish()
+	if q.sender, err = newSender(s, q, c); err != nil {
+		return err
+	}
+	return bindOwner(s, c, multiBuffer)
+}
+
+func allocate(chunks int) ([]byte, error) {
+	memory, err := unix.Mmap(-1, 0, chunks*ChunkSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return nil, fmt.Errorf("allocate UMEM of %d KiB: %w", chunks*ChunkSize>>10, err)
+	}
+	// Huge pages save a TLB miss for each frame, but small ones work too.
+	_ = unix.Madvise(memory, unix.MADV_HUGEPAGE)
+	return memory, nil
+}
+
+func bindOwner(s *socket, c Config, multiBuffer bool) error {
+	address := unix.SockaddrXDP{Flags: unix.XDP_USE_NEED_WAKEUP, Ifindex: uint32(c.Interface), QueueID: uint32(c.Queue)}
+	if c.ZeroCopy {
+		address.Flags |= unix.XDP_ZEROCOPY
+	} else {
+		address.Flags |= unix.XDP_COPY
+	}
+	if multiBuffer {
+		address.Flags |= unix.XDP_USE_SG
+	}
+	for deadline := time.Now().Add(busyPatience); ; time.Sleep(busyRetry) {
+		err := unix.Bind(s.fd, &address)
+		if err == nil {
+			return nil
+		}
+		if !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {
+			return explainBind(err, c)
+		}
+	}
+}
+
+func (q *Queue) openReceiver(c Config) error {
+	s, err := q.addSocket()
+	if err != nil {
+		return err
+	}
+	r := &Receiver{socket: s, memory: q.memory, fill: q.fill, scratch: make([]byte, q.maxFrame)}
+	if err := r.ring.create(s, unix.XDP_RX_RING, c.ReceiveRing); err != nil {
+		return err
+	}
+	// The socket inherits its other flags from the owner.
+	err = unix.Bind(s.fd, &unix.SockaddrXDP{
+		Flags: unix.XDP_SHARED_UMEM, SharedUmemFD: uint32(q.sockets[0].fd),
+		Ifindex: uint32(c.Interface), QueueID: uint32(c.Queue),
+	})
+	if err != nil {
+		return explainBind(err, c)
+	}
+	q.receivers = append(q.receivers, r)
+	return nil
+}
+
+// Sender returns the queue's sender.
+func (q *Queue) Sender() *Sender { return q.sender }
+
+// Receiver returns one of the queue's receivers.
+func (q *Queue) Receiver(i int) *Receiver { return q.receivers[i] }
+
+// MaxFrame returns the longest frame that the queue carries. Where multi-buffer AF_XDP is
+// missing, that may be less than was asked for.
+func (q *Queue) MaxFrame() int { return q.maxFrame }
+
+// Close releases the queue. Its sender and receivers must not be used any more.
+func (q *Queue) Close() error {
+	var err error
+	for _, s := range q.sockets {
+		err = errors.Join(err, s.close())
+	}
+	if q.memory != nil {
+		err = errors.Join(err, unix.Munmap(q.memory))
+	}
+	q.sockets, q.memory = nil, nil
+	return err
+}

@@ -1,0 +1,99 @@
+package xdp
+
+import (
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Receiver is a socket that an XDP program can redirect the frames of one queue to.
+type Receiver struct {
+	ring    ring[unix.XDPDesc]
+	socket  *socket
+	memory  []byte
+	fill    *fillRing
+	scratch []byte // Where scattered frames are joined. Its length is the limit for any frame.
+	tooLong atomic.Uint64
+}
+
+// FD returns the socket, to put in an XSKMAP and to poll for input.
+func (r *Receiver) FD() int { return r.socket.fd }
+
+// Ready reports whether anything has arrived.
+func (r *Receiver) Ready() bool { return r.ring.producer.Load() != r.ring.head }
+
+// Receive passes up to limit frames to handle and returns their number. A frame may be
+// modified, and is valid until handle returns.
+func (r *Receiver) Receive(limit int, handle func(frame []byte)) int {
+	start, end := r.ring.head, r.ring.producer.Load()
+	frames := 0
+	for frames < limit {
+		parts := r.countParts(end)
+		if parts == 0 {
+			break
+		}
+		if frame := r.join(parts); frame != nil {
+			handle(frame)
+			frames++
+		} else {
+			r.tooLong.Add(1)
+		}
+		r.ring.head += parts
+	}
+	if r.ring.head != start {
+		r.recycle(start)
+	}
+	return frames
+}
+
+// countParts returns the number of descriptors of the next frame, or 0 unless the kernel has
+// published them all.
+func (r *Receiver) countParts(end uint32) uint32 {
+	for i := r.ring.head; i != end; i++ {
+		if r.ring.at(i).Options&unix.XDP_PKT_CONTD == 0 {
+			return i - r.ring.head + 1
+		}
+	}
+	return 0
+}
+
+// join returns the next frame in one piece, or nil if it is too long.
+func (r *Receiver) join(parts uint32) []byte {
+	first := r.ring.at(r.ring.head)
+	length, adjacent := uint64(first.Len), true
+	for i := uint32(1); i < parts; i++ {
+		part := r.ring.at(r.ring.head + i)
+		length += uint64(part.Len)
+		adjacent = adjacent && part.Addr/ChunkSize == first.Addr/ChunkSize+uint64(i)
+	}
+	if length > uint64(len(r.scratch)) {
+		return nil
+	}
+	// Chunks go round in order, so a frame's parts are mostly neighbours. Closing the gaps
+	// between them leaves the first and longest part where it is.
+	frame := r.memory[first.Addr:]
+	if !adjacent {
+		frame = r.scratch
+		copy(frame, r.bytes(first))
+	}
+	for i, at := uint32(1), int(first.Len); i < parts; i++ {
+		at += copy(frame[at:], r.bytes(r.ring.at(r.ring.head+i)))
+	}
+	return frame[:length:length]
+}
+
+func (r *Receiver) bytes(d *unix.XDPDesc) []byte { return r.memory[d.Addr:][:d.Len] }
+
+// recycle gives the descriptors from start to the head, and their chunks, back to the kernel.
+func (r *Receiver) recycle(start uint32) {
+	r.fill.Lock()
+	for i := start; i != r.ring.head; i++ {
+		r.fill.push(r.ring.at(i).Addr &^ (ChunkSize - 1))
+	}
+	r.fill.publish()
+	r.fill.Unlock()
+	r.ring.release()
+	if r.fill.needsWakeup() {
+		r.socket.kickReceive()
+	}
+}
