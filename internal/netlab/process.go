@@ -3,7 +3,6 @@ package netlab
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"os/exec"
 	"runtime"
 	"syscall"
@@ -72,7 +71,7 @@ func Pinned(cpus []int, f func() error) error {
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
 // Signal sends a signal to the process.
-func (p *Process) Signal(s os.Signal) error { return p.cmd.Process.Signal(s) }
+func (p *Process) Signal(s syscall.Signal) error { return p.cmd.Process.Signal(s) }
 
 // Done is closed once the process has exited and its output has been copied.
 func (p *Process) Done() <-chan struct{} { return p.done }
@@ -81,6 +80,15 @@ func (p *Process) Done() <-chan struct{} { return p.done }
 func (p *Process) Wait() error {
 	<-p.done
 	return p.err
+}
+
+// Status waits for the process and returns its exit status, or 128 plus the signal that killed it.
+func (p *Process) Status() int {
+	<-p.done
+	if status, ok := p.cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return 128 + int(status.Signal())
+	}
+	return p.cmd.ProcessState.ExitCode()
 }
 
 // Stop sends SIGTERM, and SIGKILL after grace, and returns what [Process.Wait] does.

@@ -73,6 +73,7 @@ func buildOnce(t testing.TB, name string, compiler func(out string) *exec.Cmd) s
 		return out
 	}
 	out := filepath.Join(programs.dir, name)
+	check(t, os.MkdirAll(filepath.Dir(out), 0o755))
 	cmd := compiler(out)
 	cmd.Dir = ModuleRoot(t)
 	if text, err := cmd.CombinedOutput(); err != nil {

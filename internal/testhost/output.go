@@ -1,18 +1,21 @@
 package testhost
 
-import "sync"
+import (
+	"strings"
+	"sync"
+)
 
 // output collects what a process prints, and wakes those who wait for more.
 type output struct {
 	mu    sync.Mutex
-	text  []byte
+	text  strings.Builder
 	grown chan struct{} // closed by the next Write; nil while nobody waits
 }
 
 func (o *output) Write(p []byte) (int, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.text = append(o.text, p...)
+	o.text.Write(p)
 	if o.grown != nil {
 		close(o.grown)
 		o.grown = nil
@@ -27,10 +30,16 @@ func (o *output) since(offset int) (text string, grown <-chan struct{}) {
 	if o.grown == nil {
 		o.grown = make(chan struct{})
 	}
-	return string(o.text[offset:]), o.grown
+	return o.text.String()[offset:], o.grown
 }
 
 func (o *output) String() string {
 	text, _ := o.since(0)
 	return text
+}
+
+// A cursor is one reader's place in an output.
+type cursor struct {
+	output *output
+	offset int
 }

@@ -1,6 +1,7 @@
 package testhost
 
 import (
+	"fmt"
 	"io"
 	"os/exec"
 	"regexp"
@@ -8,8 +9,6 @@ import (
 	"syscall"
 	"testing"
 	"time"
-
-	"github.com/rxed/rxed/internal/netlab"
 )
 
 const (
@@ -28,7 +27,7 @@ type Process struct {
 
 	name        string
 	all, stdout output
-	matched     int // how much of all WaitFor has consumed
+	waitFor     cursor
 	child       child
 }
 
@@ -36,24 +35,8 @@ type Process struct {
 type child interface {
 	PID() int
 	Done() <-chan struct{}
-	signal(syscall.Signal) error
-	status() int // valid once Done is closed
-}
-
-type localChild struct {
-	*netlab.Process
-	cmd *exec.Cmd
-}
-
-func (c localChild) signal(s syscall.Signal) error { return c.Signal(s) }
-func (c localChild) status() int                   { return shellStatus(c.cmd) }
-
-// shellStatus returns a finished command's exit status as a shell reports it.
-func shellStatus(cmd *exec.Cmd) int {
-	if status, ok := cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		return 128 + int(status.Signal())
-	}
-	return cmd.ProcessState.ExitCode()
+	Signal(syscall.Signal) error
+	Status() int // valid once Done is closed
 }
 
 // Run runs a program in the host, requires it to succeed and returns its standard output.
@@ -76,11 +59,15 @@ func (h Host) StartCmd(t testing.TB, cmd *exec.Cmd, cpus ...int) *Process {
 	cmd.Stdout, cmd.Stderr = p.writers()
 	started, err := h.Host.Start(cmd, cpus...)
 	check(t, err)
-	p.adopt(t, localChild{started, cmd})
+	p.adopt(t, started)
 	return p
 }
 
-func newProcess(name string) *Process { return &Process{Timeout: Patience, name: name} }
+func newProcess(name string) *Process {
+	p := &Process{Timeout: Patience, name: name}
+	p.waitFor.output = &p.all
+	return p
+}
 
 func (p *Process) writers() (stdout, stderr io.Writer) {
 	return io.MultiWriter(&p.stdout, &p.all), &p.all
@@ -113,9 +100,12 @@ func abridge(text string) string {
 // end stops the process, by force if need be, and reports whether it has gone.
 func (p *Process) end() bool {
 	for _, s := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
+		if p.Exited() {
+			return true
+		}
 		// Signalling fails only if the process has already gone.
-		_ = p.child.signal(s)
-		_ = p.child.signal(syscall.SIGCONT)
+		_ = p.child.Signal(s)
+		_ = p.child.Signal(syscall.SIGCONT)
 		if p.exitsWithin(stopGrace) {
 			return true
 		}
@@ -154,7 +144,7 @@ func (p *Process) Exited() bool {
 // Signal sends a signal to the process.
 func (p *Process) Signal(t testing.TB, s syscall.Signal) {
 	t.Helper()
-	if err := p.child.signal(s); err != nil {
+	if err := p.child.Signal(s); err != nil {
 		t.Fatalf("%s: send %v: %v", p.name, s, err)
 	}
 }
@@ -163,25 +153,40 @@ func (p *Process) Signal(t testing.TB, s syscall.Signal) {
 // and returns the match and its groups. Each call goes on from the end of the last match.
 func (p *Process) WaitFor(t testing.TB, pattern string) []string {
 	t.Helper()
-	re := regexp.MustCompile(pattern)
-	timeout := time.After(p.Timeout)
+	match := p.next(&p.waitFor, regexp.MustCompile(pattern), p.Timeout)
+	if match == nil {
+		t.Fatalf("%s: did not print %q: %s", p.name, pattern, p.whySilent())
+	}
+	return match
+}
+
+// next returns the next match in a stream, or nil if the process exits or time runs out first.
+func (p *Process) next(c *cursor, re *regexp.Regexp, limit time.Duration) []string {
+	timeout := time.After(limit)
 	for {
 		exited := p.Exited() // Read first: after the exit, the text is complete.
-		text, grown := p.all.since(p.matched)
+		text, grown := c.output.since(c.offset)
 		if at := re.FindStringIndex(text); at != nil {
-			p.matched += at[1]
+			c.offset += at[1]
 			return re.FindStringSubmatch(text)
 		}
 		if exited {
-			t.Fatalf("%s: exited with status %d before printing %q", p.name, p.child.status(), pattern)
+			return nil
 		}
 		select {
 		case <-grown:
 		case <-p.child.Done():
 		case <-timeout:
-			t.Fatalf("%s: did not print %q within %v", p.name, pattern, p.Timeout)
+			return nil
 		}
 	}
+}
+
+func (p *Process) whySilent() string {
+	if p.Exited() {
+		return fmt.Sprint("it exited with status ", p.child.Status())
+	}
+	return fmt.Sprint("waited ", p.Timeout)
 }
 
 // Wait waits for the process and returns its exit status, or 128 plus the signal that killed it.
@@ -190,7 +195,7 @@ func (p *Process) Wait(t testing.TB) int {
 	if !p.exitsWithin(p.Timeout) {
 		t.Fatalf("%s: still running after %v", p.name, p.Timeout)
 	}
-	return p.child.status()
+	return p.child.Status()
 }
 
 // Success waits for the process, requires status 0 and returns its standard output.
