@@ -1,0 +1,89 @@
+// Wirelimit measures what bare AF_XDP can carry over a veth pair on this machine: no protocol,
+// no checksum and no copy in user space. It is the ceiling for any transport built on AF_XDP.
+// It has a socket of its own, so that a slowdown in package xdp cannot lower that ceiling.
+//
+// It needs root, makes its own network namespace and runs its two ends on CPUs 0 and 1:
+//
+//	make bin/wirelimit && sudo bin/wirelimit -payload 4096
+//
+// It prints one JSON object. Frames carry the 58 bytes that RoCEv2 over IPv4 adds to a payload.
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"runtime"
+	"time"
+
+	"github.com/rxed/rxed/internal/netlab"
+)
+
+const (
+	overhead   = 14 + 20 + 8 + 12 + 4 // Ethernet, IPv4, UDP, BTH, ICRC
+	maxPayload = 4096
+	mtu        = 4200
+)
+
+func main() {
+	payload := flag.Int("payload", 64, "payload bytes per frame, up to 4096")
+	latency := flag.Bool("latency", false, "measure half a round trip instead of the rate")
+	duration := flag.Duration("duration", 2*time.Second, "how long to measure")
+	flag.Parse()
+	runtime.GOMAXPROCS(4) // Two spinning threads must not starve the runtime.
+
+	measure := stream
+	if *latency {
+		measure = pingPong
+	}
+	r, err := run(measure, *payload, *duration)
+	if err == nil {
+		err = json.NewEncoder(os.Stdout).Encode(r)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "wirelimit:", err)
+		os.Exit(1)
+	}
+}
+
+func run(measure measurement, payload int, d time.Duration) (result, error) {
+	if payload < 0 || payload > maxPayload {
+		return result{}, fmt.Errorf("-payload must be between 0 and %d", maxPayload)
+	}
+	if d <= 0 {
+		return result{}, errors.New("-duration must be above zero")
+	}
+	var lab netlab.Lab
+	defer lab.Close()
+	h, err := wiredHost(&lab)
+	if err != nil {
+		return result{}, err
+	}
+	var ends [2]socket
+	for i, name := range []string{"a", "b"} {
+		defer ends[i].close()
+		if err := h.Do(func() error { return ends[i].open(name) }); err != nil {
+			return result{}, err
+		}
+	}
+	// Attaching XDP to a veth may drop its carrier for a moment.
+	if err := errors.Join(h.WaitUp("a"), h.WaitUp("b")); err != nil {
+		return result{}, err
+	}
+	return measure(&ends[0], &ends[1], payload, d)
+}
+
+// wiredHost returns a host that holds both ends, a and b, of a silent veth pair.
+func wiredHost(lab *netlab.Lab) (*netlab.Host, error) {
+	h, err := lab.Host()
+	if err != nil {
+		return nil, err
+	}
+	// Neighbour discovery frames would be counted as ours.
+	if err := h.Sysctl("net.ipv6.conf.default.disable_ipv6", "1"); err != nil {
+		return nil, err
+	}
+	return h, netlab.Veth(h, netlab.Port{Name: "a"}, h, netlab.Port{Name: "b"}, netlab.Wire{MTU: mtu})
+}

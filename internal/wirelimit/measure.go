@@ -1,0 +1,108 @@
+package main
+
+import (
+	"errors"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/rxed/rxed/internal/netlab"
+)
+
+const (
+	batch       = 32  // frames the kernel takes per sendto in copy mode
+	window      = 128 // frames in flight; fewer than the fill ring holds, so none drop
+	lossTimeout = 5 * time.Second
+)
+
+var errLost = errors.New("a frame was lost")
+
+// A result has the field names of rxeperf --json.
+type result struct {
+	Gbps float64 `json:"gbps,omitempty"`
+	Mpps float64 `json:"mpps,omitempty"`
+	P50  float64 `json:"p50_us,omitempty"`
+	P99  float64 `json:"p99_us,omitempty"`
+}
+
+type measurement func(a, b *socket, payload int, d time.Duration) (result, error)
+
+// stream measures the rate at which b receives from a.
+func stream(a, b *socket, payload int, d time.Duration) (r result, err error) {
+	var received atomic.Int64
+	err = onTwoCPUs(b, func(frames int) error {
+		received.Add(int64(frames))
+		return nil
+	}, func() error {
+		start, sent := time.Now(), int64(0)
+		for time.Since(start) < d {
+			if sent-received.Load() > window-batch {
+				continue
+			}
+			if err := a.send(batch, payload+overhead); err != nil {
+				return err
+			}
+			sent += batch
+		}
+		rate := float64(received.Load()) / time.Since(start).Seconds()
+		r = result{Mpps: rate / 1e6, Gbps: rate * float64(payload) * 8 / 1e9}
+
+		// Lost frames would have narrowed the window, and so understated the ceiling.
+		for received.Load() < sent {
+			if time.Since(start) > d+lossTimeout {
+				return errLost
+			}
+		}
+		return nil
+	})
+	return r, err
+}
+
+// pingPong measures half of each round trip from a to b.
+func pingPong(a, b *socket, payload int, d time.Duration) (result, error) {
+	var halves []float64
+	err := onTwoCPUs(b, func(frames int) error {
+		return b.send(frames, payload+overhead)
+	}, func() error {
+		for start := time.Now(); len(halves) == 0 || time.Since(start) < d; {
+			sent := time.Now()
+			if err := a.send(1, payload+overhead); err != nil {
+				return err
+			}
+			for spins := 1; a.receive() == 0; spins++ {
+				if spins%(1<<20) == 0 && time.Since(sent) > lossTimeout {
+					return errLost
+				}
+			}
+			halves = append(halves, float64(time.Since(sent))/2e3)
+		}
+		return nil
+	})
+	if err != nil {
+		return result{}, err
+	}
+	slices.Sort(halves)
+	return result{P50: halves[len(halves)/2], P99: halves[len(halves)*99/100]}, nil
+}
+
+// onTwoCPUs runs drive on CPU 0, while CPU 1 spins on far and reports what arrives there.
+func onTwoCPUs(far *socket, arrived func(frames int) error, drive func() error) error {
+	var stop atomic.Bool
+	farErr := make(chan error)
+	go func() {
+		farErr <- netlab.Pinned([]int{1}, func() (err error) {
+			for err == nil && !stop.Load() {
+				if n := far.receive(); n > 0 {
+					err = arrived(n)
+				}
+			}
+			return err
+		})
+	}()
+	nearErr := netlab.Pinned([]int{0}, drive)
+	stop.Store(true)
+	if err := <-farErr; err != nil {
+		return err // It is the cause of whatever the near end saw.
+	}
+	return nearErr
+}
