@@ -3,8 +3,8 @@
 // The program takes UDP packets for port 4791 at the addresses that it is given, over IPv4 or
 // IPv6 and under at most one VLAN tag. It hands each to the socket of its arrival queue and its
 // worker, which is the destination QP number modulo the number of workers. Worker 0 gets QPs 0
-// and 1, the multicast QP, and packets too short to name a QP. All else, IP fragments included,
-// goes on to the kernel.
+// and 1, the multicast QP, and packets too short to name a QP. All else goes on to the
+// kernel, and so do IP fragments and packets with IP options, which RoCEv2 does not allow.
 //
 // The program is attached through a bpf_link, so it is detached when the process ends. It never
 // displaces another program.
@@ -60,6 +60,9 @@ func Load(workers int) (*Program, error) {
 	}
 	if errors.Is(err, unix.EPERM) {
 		return nil, fmt.Errorf("load XDP program: %w: run as root, or grant CAP_BPF and CAP_NET_ADMIN", unix.EPERM)
+	}
+	if errors.Is(err, unix.EACCES) { // Older verifiers let only the privileged compare pointers.
+		return nil, fmt.Errorf("load XDP program: %w; run as root, or grant CAP_PERFMON", err)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("load XDP program: %w; it needs Linux 5.9 or later with CONFIG_XDP_SOCKETS", err)

@@ -17,6 +17,7 @@
 #define QPN_MASK 0xffffff
 #define QPN_MULTICAST 0xffffff
 #define QPN_MANAGEMENT 1
+#define KERNEL (-1) // In place of a worker
 
 struct vlan_tag {
 	__be16 control;
@@ -65,55 +66,8 @@ struct {
 	__type(value, struct counters);
 } counts SEC(".maps");
 
-// Each find_udp function returns where the UDP header starts, or NULL if there is none.
-
-static __always_inline struct udphdr *find_udp_ipv4(struct iphdr *ip, void *end,
-						    struct address *destination)
-{
-	if ((void *)(ip + 1) > end || ip->protocol != IPPROTO_UDP)
-		return NULL;
-	if (ip->frag_off & bpf_htons(IP_FRAGMENT_BITS))
-		return NULL;
-	__u32 length = ip->ihl * 4;
-	if (length < sizeof(*ip))
-		return NULL;
-	destination->words[2] = bpf_htonl(0xffff);
-	destination->words[3] = ip->daddr;
-	return (void *)ip + length;
-}
-
-static __always_inline struct udphdr *find_udp_ipv6(struct ipv6hdr *ip, void *end,
-						    struct address *destination)
-{
-	if ((void *)(ip + 1) > end || ip->nexthdr != IPPROTO_UDP)
-		return NULL;
-	__builtin_memcpy(destination, &ip->daddr, sizeof(*destination));
-	return (void *)(ip + 1);
-}
-
-static __always_inline struct udphdr *find_udp(struct ethhdr *ethernet, void *end,
-					       struct address *destination)
-{
-	void *next = ethernet + 1;
-	if (next > end)
-		return NULL;
-	__be16 protocol = ethernet->h_proto;
-	if (protocol == bpf_htons(ETH_P_8021Q)) {
-		struct vlan_tag *tag = next;
-		next = tag + 1;
-		if (next > end)
-			return NULL;
-		protocol = tag->protocol;
-	}
-	if (protocol == bpf_htons(ETH_P_IP))
-		return find_udp_ipv4(next, end, destination);
-	if (protocol == bpf_htons(ETH_P_IPV6))
-		return find_udp_ipv6(next, end, destination);
-	return NULL;
-}
-
 // Worker 0 takes what belongs to no one worker, and counts packets too short to tell.
-static __always_inline __u32 pick_worker(struct udphdr *udp, void *end)
+static __always_inline __u32 qp_worker(struct udphdr *udp, void *end)
 {
 	struct bth *bth = (void *)(udp + 1);
 	if ((void *)(bth + 1) > end || bpf_ntohs(udp->len) < sizeof(*udp) + sizeof(*bth))
@@ -124,6 +78,58 @@ static __always_inline __u32 pick_worker(struct udphdr *udp, void *end)
 	return qpn % workers;
 }
 
+// Each of the following returns the worker for a packet, or KERNEL. None tests a packet pointer
+// for NULL or adds a variable to one, which the verifier allows only with CAP_PERFMON.
+
+static __always_inline int udp_worker(struct udphdr *udp, void *end, struct address *destination)
+{
+	if ((void *)(udp + 1) > end || udp->dest != bpf_htons(ROCE_PORT))
+		return KERNEL;
+	if (!bpf_map_lookup_elem(&addresses, destination))
+		return KERNEL;
+	return qp_worker(udp, end);
+}
+
+static __always_inline int ipv4_worker(struct iphdr *ip, void *end)
+{
+	if ((void *)(ip + 1) > end || ip->protocol != IPPROTO_UDP)
+		return KERNEL;
+	// RoCEv2 has neither options nor fragments.
+	if (ip->ihl != sizeof(*ip) / 4 || ip->frag_off & bpf_htons(IP_FRAGMENT_BITS))
+		return KERNEL;
+	struct address destination = { { 0, 0, bpf_htonl(0xffff), ip->daddr } };
+	return udp_worker((void *)(ip + 1), end, &destination);
+}
+
+static __always_inline int ipv6_worker(struct ipv6hdr *ip, void *end)
+{
+	if ((void *)(ip + 1) > end || ip->nexthdr != IPPROTO_UDP)
+		return KERNEL;
+	struct address destination;
+	__builtin_memcpy(&destination, &ip->daddr, sizeof(destination));
+	return udp_worker((void *)(ip + 1), end, &destination);
+}
+
+static __always_inline int ethernet_worker(struct ethhdr *ethernet, void *end)
+{
+	void *next = ethernet + 1;
+	if (next > end)
+		return KERNEL;
+	__be16 protocol = ethernet->h_proto;
+	if (protocol == bpf_htons(ETH_P_8021Q)) {
+		struct vlan_tag *tag = next;
+		next = tag + 1;
+		if (next > end)
+			return KERNEL;
+		protocol = tag->protocol;
+	}
+	if (protocol == bpf_htons(ETH_P_IP))
+		return ipv4_worker(next, end);
+	if (protocol == bpf_htons(ETH_P_IPV6))
+		return ipv6_worker(next, end);
+	return KERNEL;
+}
+
 SEC("xdp.frags")
 int rxed_steer(struct xdp_md *frame)
 {
@@ -132,17 +138,12 @@ int rxed_steer(struct xdp_md *frame)
 	if (!count)
 		return XDP_PASS;
 
-	void *end = (void *)(long)frame->data_end;
-	struct address destination = {};
-	struct udphdr *udp = find_udp((void *)(long)frame->data, end, &destination);
-	if (!udp || (void *)(udp + 1) > end || udp->dest != bpf_htons(ROCE_PORT) ||
-	    !bpf_map_lookup_elem(&addresses, &destination)) {
+	int worker = ethernet_worker((void *)(long)frame->data, (void *)(long)frame->data_end);
+	if (worker == KERNEL) {
 		count->passed++;
 		return XDP_PASS;
 	}
-
-	__u32 socket = frame->rx_queue_index * workers + pick_worker(udp, end);
-	int action = bpf_redirect_map(&sockets, socket, XDP_DROP);
+	int action = bpf_redirect_map(&sockets, frame->rx_queue_index * workers + worker, XDP_DROP);
 	if (action == XDP_REDIRECT)
 		count->steered++;
 	else
