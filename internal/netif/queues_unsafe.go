@@ -8,9 +8,9 @@ import (
 
 // channels is struct ethtool_channels.
 type channels struct {
-	command                            uint32
-	_                                  [4]uint32 // The maximums.
-	receive, transmit, other, combined uint32
+	command                        uint32
+	_                              [4]uint32 // The maximums.
+	receive, transmit, _, combined uint32
 }
 
 // ethtoolRequest is struct ifreq with a pointer in its union.
