@@ -96,7 +96,9 @@ func (qp *QP) Handle(now Time, e *wire.Envelope, p *wire.Packet) {
 func (qp *QP) Transmit(now Time, b []byte) int {
 	if qp.responderNext && qp.rsp.hasOutput() {
 		qp.responderNext = false
-		return qp.rsp.transmit(b)
+		if n := qp.rsp.transmit(b); n > 0 {
+			return n
+		}
 	}
 	n := qp.req.transmit(now, b)
 	qp.responderNext = n > 0
@@ -136,6 +138,14 @@ func (qp *QP) ACKDeadline() Time { return qp.rsp.ack.due }
 
 // ReleaseACK lets Transmit send the ACK that is held back. It may be called early.
 func (qp *QP) ReleaseACK() { qp.rsp.ack.release() }
+
+// Quiesce prepares for a reset: it stops the QP without a completion or an event. All that is left
+// for Transmit is the ACK of what has been delivered, if one is owed.
+func (qp *QP) Quiesce() {
+	qp.attr.State = ib.StateError
+	qp.req = requester{qp: qp, deadline: Never}
+	qp.rsp.stop()
+}
 
 // Fail moves a QP that is not in RESET to the error state for a reason outside the transport,
 // and raises QP_FATAL.

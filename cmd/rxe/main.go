@@ -1,0 +1,30 @@
+// Rxe inspects and tries out rxed.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rxed/rxed/internal/dial"
+)
+
+func main() {
+	if err := command().ExecuteContext(context.Background()); err != nil {
+		fmt.Fprintln(os.Stderr, "rxe:", err)
+		os.Exit(1)
+	}
+}
+
+func command() *cobra.Command {
+	root := &cobra.Command{Use: "rxe", Short: "Inspect and try out rxed", SilenceUsage: true, SilenceErrors: true}
+	socket := root.PersistentFlags().String("socket", "", "`PATH` of rxed's control socket (default $RXED_SOCKET, else "+dial.DefaultSocket+")")
+	root.AddCommand(
+		devicesCommand(socket),
+		qpsCommand(socket),
+		statsCommand(socket),
+	)
+	return root
+}

@@ -1,0 +1,60 @@
+// Rxed is a RoCEv2 NIC in software. It serves RDMA devices to the programs of one host.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/rxed/rxed/internal/daemon"
+	"github.com/rxed/rxed/internal/dial"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := command().ExecuteContext(ctx)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "rxed:", err)
+		os.Exit(1)
+	}
+}
+
+func command() *cobra.Command {
+	var config daemon.Config
+	level := levelFlag{zap.InfoLevel}
+	cmd := &cobra.Command{
+		Use:   "rxed (--iface NAME | --loopback)",
+		Short: "A RoCEv2 NIC in software",
+		Example: `  sudo rxed --iface eth0
+  rxed --loopback --socket /tmp/rxed.sock`,
+		Args:          cobra.NoArgs,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			config.Socket, config.Log = dial.Socket(config.Socket), newLogger(level.Level)
+			return daemon.Run(cmd.Context(), config)
+		},
+	}
+	f := cmd.Flags()
+	f.StringSliceVar(&config.Interfaces, "iface", nil, "serve RDMA on the Ethernet interface `NAME`; repeat it for more devices")
+	f.BoolVar(&config.Loopback, "loopback", false, "serve one device for local connections, with no interface and no privilege")
+	f.StringVar(&config.Socket, "socket", "", "`PATH` of the control socket (default $RXED_SOCKET, else "+dial.DefaultSocket+")")
+	f.IntVar(&config.Workers, "workers", 1, "worker threads for each device")
+	f.Var((*cpuList)(&config.CPUs), "cpus", "pin the workers to these CPUs, such as 2,4-7")
+	f.Var(&config.XDPMode, "xdp-mode", "auto, native or generic")
+	f.BoolVar(&config.ZeroCopy, "zero-copy", false, "use zero-copy AF_XDP, which needs driver support and is untested")
+	f.Var(&level, "log-level", "debug, info, warn or error")
+	return cmd
+}
+
+func newLogger(level zapcore.Level) *zap.Logger {
+	encoder := zap.NewDevelopmentEncoderConfig()
+	return zap.New(zapcore.NewCore(zapcore.NewConsoleEncoder(encoder), zapcore.Lock(os.Stderr), level))
+}

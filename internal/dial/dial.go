@@ -1,0 +1,81 @@
+// Package dial finds the daemon and says hello. It is also where verbs and verbs/embedded meet
+// without either exporting how.
+package dial
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/rxed/rxed/internal/abi"
+)
+
+// DefaultSocket is where the daemon listens unless it is told otherwise.
+const DefaultSocket = "/run/rxed/rxed.sock"
+
+// helloTimeout bounds the wait for a daemon that has the socket but is stopped.
+const helloTimeout = 10 * time.Second
+
+// ErrNoDaemon is wrapped by the error for a socket that nobody listens on.
+var ErrNoDaemon = errors.New("no rxed is listening")
+
+// Socket returns the path of the control socket: the given one, else $RXED_SOCKET, else the default.
+func Socket(path string) string { return cmp.Or(path, os.Getenv("RXED_SOCKET"), DefaultSocket) }
+
+// Options say how to reach a device.
+type Options struct {
+	Socket string
+	Device string // "" is the first.
+
+	// An embedded device brings its own connection, and an engine for the client to drive.
+	Conn   *net.UnixConn
+	Engine Engine
+}
+
+// An Engine is a device in the client's own process.
+type Engine interface {
+	// Drive runs one pass of the worker on the calling thread.
+	Drive()
+	// Rest says that the caller is about to block, so that the background takes over at once.
+	Rest()
+	// Close stops the device.
+	Close() error
+}
+
+// Connect returns a connection that has passed the handshake, and the number of devices.
+func Connect(o Options) (*abi.Conn, int, error) {
+	socket := o.Conn
+	if socket == nil {
+		var err error
+		if socket, err = connect(Socket(o.Socket)); err != nil {
+			return nil, 0, err
+		}
+	}
+	conn := abi.NewConn(socket)
+	_ = conn.SetDeadline(time.Now().Add(helloTimeout)) // Only a closed socket refuses, and then the call fails.
+	hello, err := abi.Hello.Do(conn, abi.HelloRequest{Version: abi.Version})
+	if err != nil {
+		_ = conn.Close()
+		return nil, 0, fmt.Errorf("greet rxed: %w", err)
+	}
+	_ = conn.SetDeadline(time.Time{})
+	return conn, int(hello.Devices), nil
+}
+
+func connect(path string) (*net.UnixConn, error) {
+	conn, err := net.DialUnix("unixpacket", nil, &net.UnixAddr{Name: path})
+	switch {
+	case err == nil:
+		return conn, nil
+	case errors.Is(err, syscall.ENOENT), errors.Is(err, syscall.ECONNREFUSED):
+		return nil, fmt.Errorf("%w at %s; start one (rxed --iface NAME, or rxed --loopback), or point RXED_SOCKET at its socket", ErrNoDaemon, path)
+	case errors.Is(err, syscall.EACCES):
+		return nil, fmt.Errorf("connect to rxed at %s: %w; run as root, or as a member of the socket's group", path, syscall.EACCES)
+	default:
+		return nil, fmt.Errorf("connect to rxed: %w; check that the path is rxed's socket", err)
+	}
+}

@@ -1,0 +1,166 @@
+package nic
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rxed/rxed/internal/abi"
+	"github.com/rxed/rxed/internal/report"
+	"github.com/rxed/rxed/transport/ib"
+)
+
+// A counter is something that a worker counts outside the transport.
+type counter uint8
+
+const (
+	dropMalformed counter = iota
+	dropICRC
+	dropNoQP
+	dropAddress
+	dropLinkDown
+	dropInboxFull
+	dropCQOverrun
+	numCounters
+)
+
+var counterNames = [numCounters]string{
+	dropMalformed: "drop_malformed",
+	dropICRC:      "drop_icrc",
+	dropNoQP:      "drop_no_qp",
+	dropAddress:   "drop_address",
+	dropLinkDown:  "drop_link_down",
+	dropInboxFull: "drop_inbox_full",
+	dropCQOverrun: "drop_cq_overrun",
+}
+
+func (s *session) report(r abi.ReportRequest) (abi.Empty, error) {
+	switch r.Kind {
+	case abi.ReportDevices:
+		return abi.Empty{}, giveListing(s, func(d *Device) []report.Device { return []report.Device{d.Describe()} })
+	case abi.ReportQPs:
+		return abi.Empty{}, giveListing(s, (*Device).QPs)
+	case abi.ReportStats:
+		return abi.Empty{}, giveListing(s, func(d *Device) []report.Stats { return []report.Stats{d.Stats()} })
+	default:
+		return abi.Empty{}, refuse(unix.EOPNOTSUPP, "this rxed has no listing %d; upgrade it", r.Kind)
+	}
+}
+
+// giveListing adds the rows of all devices to the reply, in a file since there may be very many.
+func giveListing[T report.Row](s *session, list func(*Device) []T) error {
+	rows := []T{}
+	for _, d := range s.server.devices {
+		rows = append(rows, list(d)...)
+	}
+	text, err := json.Marshal(rows)
+	if err != nil {
+		return err
+	}
+	mapping, err := s.share("listing", len(text))
+	if err != nil {
+		return err
+	}
+	copy(mapping, text)
+	abi.Unmap(mapping)
+	return nil
+}
+
+// Describe returns the device's row of the listing.
+func (d *Device) Describe() report.Device {
+	state := d.link.State()
+	row := report.Device{
+		Name: d.name, Interface: state.Interface, Mode: state.Mode, Up: state.Up, MTU: pathMTU(state), Workers: len(d.workers),
+		GUID: fmt.Sprintf("%04x:%04x:%04x:%04x", d.guid>>48, d.guid>>32&0xffff, d.guid>>16&0xffff, d.guid&0xffff),
+		GIDs: []report.GID{},
+	}
+	for i, a := range state.Addresses {
+		if a.IP.IsValid() {
+			row.GIDs = append(row.GIDs, report.GID{Index: i, Address: a.IP, VLAN: a.VLAN})
+		}
+	}
+	return row
+}
+
+// QPs lists the queue pairs by number. It stops each worker for a few at a time only.
+func (d *Device) QPs() []report.QP {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	rows := make([]report.QP, len(d.qps))
+	byWorker := make([][]int, len(d.workers))
+	for i, n := range slices.Sorted(maps.Keys(d.qps)) {
+		rows[i].QPN = n
+		byWorker[d.workerOf(n)] = append(byWorker[d.workerOf(n)], i)
+	}
+	for index, all := range byWorker {
+		for some := range slices.Chunk(all, batch) {
+			d.workers[index].do(func() {
+				for _, i := range some {
+					rows[i] = d.qps[rows[i].QPN].describe()
+				}
+			})
+		}
+	}
+	return rows
+}
+
+func (q *qp) describe() report.QP {
+	t := q.engine.Snapshot()
+	row := report.QP{
+		Device: q.worker.dev.name, QPN: q.number, Type: q.typ.String(), State: t.State.String(),
+		PID: int(q.handles[0].session.peer.Pid), Worker: q.worker.index, Peer: q.path.Dest.Addr(), PeerQPN: t.DestQP,
+		MTU: t.MTU, SendPSN: t.SendPSN, RecvPSN: t.RecvPSN, MSN: t.MSN, Resent: t.Resent, Traffic: q.traffic,
+	}
+	if t.Cause != ib.CauseNone {
+		row.LastError = t.Cause.String()
+	}
+	return row
+}
+
+// Stats returns the device's counters, summed over its workers.
+func (d *Device) Stats() report.Stats {
+	n := map[string]uint64{"drop_events": d.lostEvents.Load()}
+	for _, w := range d.workers {
+		w.lock()
+		own, ofTransport, traffic := w.counters, w.transportCounters, w.traffic
+		w.unlock()
+		for c, name := range counterNames {
+			n[name] += own[c]
+		}
+		for name, value := range ofTransport.All() {
+			n[name] += value
+		}
+		n["sent_pkts"] += traffic.SentPackets
+		n["sent_bytes"] += traffic.SentBytes
+		n["rcvd_pkts"] += traffic.ReceivedPackets
+		n["rcvd_bytes"] += traffic.ReceivedBytes
+	}
+	d.link.Counters(func(name string, value uint64) { n[name] += value })
+	stats := report.Stats{Device: d.name, Counters: n, Objects: d.objects()}
+	if acks := n["sent_acks"]; acks > 0 {
+		stats.MessagesPerACK = float64(n["acked_messages"]) / float64(acks)
+	}
+	return stats
+}
+
+// objects counts what the device's clients have.
+func (d *Device) objects() map[string]int64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	total := cost{resourceConnections: int64(len(d.sessions))}
+	for s := range d.sessions {
+		for _, o := range s.objects {
+			h := o.base()
+			total[h.kind]++
+			total[resourceMemory] += h.cost[resourceMemory]
+		}
+	}
+	named := map[string]int64{}
+	for r, l := range limits {
+		named[l.name] = total[r]
+	}
+	return named
+}

@@ -1,0 +1,114 @@
+package nic
+
+import (
+	"time"
+
+	"github.com/rxed/rxed/transport"
+)
+
+// A timerHeap orders QPs by a time that is no later than their deadline. A deadline that moves
+// back, as it does with every ACK, costs nothing until the old one comes up.
+//
+// It does not use container/heap, whose interface would allocate for each entry.
+type timerHeap []timer
+
+type timer struct {
+	at transport.Time
+	qp *qp
+}
+
+func (h timerHeap) next() transport.Time {
+	if len(h) == 0 {
+		return transport.Never
+	}
+	return h[0].at
+}
+
+// schedule makes sure that the QP comes up by its deadline.
+func (h *timerHeap) schedule(q *qp) {
+	switch at := q.engine.Deadline(); {
+	case at == transport.Never:
+	case q.timerIndex < 0:
+		*h = append(*h, timer{})
+		h.place(len(*h)-1, timer{at, q})
+	case at < (*h)[q.timerIndex].at:
+		h.place(q.timerIndex, timer{at, q})
+	}
+}
+
+func (h *timerHeap) remove(q *qp) {
+	i, last := q.timerIndex, len(*h)-1
+	if i < 0 {
+		return
+	}
+	moved := (*h)[last]
+	(*h)[last] = timer{}
+	*h, q.timerIndex = (*h)[:last], -1
+	if i != last {
+		h.place(i, moved)
+	}
+}
+
+// place puts t where it belongs, starting from the vacant position i.
+func (h timerHeap) place(i int, t timer) {
+	for i > 0 && h[(i-1)/2].at > t.at {
+		h.set(i, h[(i-1)/2])
+		i = (i - 1) / 2
+	}
+	for child := 2*i + 1; child < len(h); child = 2*i + 1 {
+		if child+1 < len(h) && h[child+1].at < h[child].at {
+			child++
+		}
+		if h[child].at >= t.at {
+			break
+		}
+		h.set(i, h[child])
+		i = child
+	}
+	h.set(i, t)
+}
+
+func (h timerHeap) set(i int, t timer) { h[i], t.qp.timerIndex = t, i }
+
+// fireTimers expires a batch of timers, and releases the ACKs that are due.
+func (w *worker) fireTimers() {
+	for n := 0; n < batch && w.timers.next() <= w.now; n++ {
+		q := w.timers[0].qp
+		w.timers.remove(q)
+		q.engine.Expire(w.now)
+		w.follow(q)
+	}
+	if len(w.held) == 0 {
+		return
+	}
+	if w.ready.empty() {
+		w.releaseACKs(w.now)
+	} else {
+		w.releaseACKs(w.now.Add(shortBatchTime))
+	}
+}
+
+// An ACK must not come due while the worker is in the kernel, sending. So one that is nearly due
+// leaves with a short batch, and all leave with a long one.
+const (
+	shortBatch     = 2
+	shortBatchTime = 8 * time.Microsecond
+)
+
+// releaseACKs lets the ACKs go that are due by the given time, ahead of other traffic.
+func (w *worker) releaseACKs(by transport.Time) {
+	kept := w.held[:0]
+	for _, q := range w.held {
+		switch due := q.engine.ACKDeadline(); {
+		case due == transport.Never:
+			q.holding = false
+		case due <= by:
+			q.holding = false
+			q.engine.ReleaseACK()
+			w.ready.pushFront(q)
+		default:
+			kept = append(kept, q)
+		}
+	}
+	w.held = kept
+}

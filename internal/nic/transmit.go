@@ -1,0 +1,140 @@
+package nic
+
+import (
+	"github.com/rxed/rxed/internal/link"
+	"github.com/rxed/rxed/transport"
+	"github.com/rxed/rxed/transport/ib"
+)
+
+// turn is how many packets a QP sends before the next one's turn.
+const turn = 16
+
+// A readyQueue holds the QPs that may have something to send, in the order of their turns.
+type readyQueue struct{ first, last *qp }
+
+func (r *readyQueue) empty() bool { return r.first == nil }
+
+func (r *readyQueue) pushBack(q *qp) {
+	if q.ready {
+		return
+	}
+	if q.ready = true; r.first == nil {
+		r.first = q
+	} else {
+		r.last.nextReady = q
+	}
+	r.last = q
+}
+
+func (r *readyQueue) pushFront(q *qp) {
+	if q.ready || r.first == nil {
+		r.pushBack(q)
+		return
+	}
+	q.ready, q.nextReady, r.first = true, r.first, q
+}
+
+func (r *readyQueue) pop() *qp {
+	q := r.first
+	r.first, q.nextReady, q.ready = q.nextReady, nil, false
+	return q
+}
+
+func (w *worker) enqueue(q *qp) { w.ready.pushBack(q) }
+
+func (w *worker) hasOutput() bool { return !w.ready.empty() || w.backlog || w.datagram.waiting() }
+
+// transmit fills one batch and kicks the port once. It returns the number of frames.
+func (w *worker) transmit() (sent int) {
+	if !w.hasOutput() {
+		return 0
+	}
+	w.sendDatagram()
+	if len(w.held) > 0 {
+		if sent = w.takeTurns(shortBatch); !w.ready.empty() {
+			w.releaseACKs(transport.Never)
+		}
+	}
+	sent += w.takeTurns(batch - sent)
+	w.backlog = w.port.Flush()
+	return sent
+}
+
+// takeTurns goes round the ready QPs until limit frames are queued. The visits are bounded too,
+// for a QP that finds no room stays ready.
+func (w *worker) takeTurns(limit int) (sent int) {
+	for visits := 0; sent < limit && visits < 2*batch && !w.ready.empty(); visits++ {
+		q := w.ready.pop()
+		n, more := w.transmitFrom(q, min(turn, limit-sent))
+		if sent += n; more {
+			w.ready.pushBack(q)
+		}
+		w.timers.schedule(q)
+	}
+	return sent
+}
+
+// transmitFrom queues up to limit frames of one QP, and reports whether it may have more.
+func (w *worker) transmitFrom(q *qp, limit int) (sent int, more bool) {
+	w.reader.process = nil
+	if q.typ == ib.UD {
+		return w.transmitDatagrams(q, limit)
+	}
+	r := q.route
+	if r == nil {
+		return 0, false
+	}
+	out, mac := w.senderFor(r, q.peer), r.hop.MAC()
+	for more = true; sent < limit; sent++ {
+		frame := out.Frame()
+		if frame == nil {
+			break
+		}
+		n := q.engine.Transmit(w.now, frame[r.Size():])
+		if more = n > 0; !more {
+			break
+		}
+		out.Send(w.seal(q, r, frame, n, mac))
+	}
+	if r.local {
+		out.Flush()
+	}
+	return sent, more
+}
+
+// seal wraps the packet in a frame and counts it. Within the device it needs no ICRC.
+func (w *worker) seal(q *qp, r *route, frame []byte, n int, mac link.MAC) (size int) {
+	if r.local {
+		size = r.Wrap(frame, n, mac)
+	} else {
+		size = r.Seal(frame, n, mac)
+	}
+	w.traffic.SentPackets++
+	w.traffic.SentBytes += uint64(size)
+	if q != nil {
+		q.traffic.SentPackets++
+		q.traffic.SentBytes += uint64(size)
+	}
+	return size
+}
+
+// senderFor returns where frames for a QP at the end of a route go. A local sender is flushed by
+// the caller before it turns to another, so that no worker holds two inboxes.
+func (w *worker) senderFor(r *route, dest ib.QPN) link.Sender {
+	switch {
+	case r.local:
+		return w.local[w.dev.workerOf(dest)]
+	case !w.state.Up:
+		return (*deadLink)(w)
+	default:
+		return w.port
+	}
+}
+
+// A deadLink stands in for the port while the link is down. Frames must be lost then, not
+// queued, so that timers run and QPs fail or recover as they would with a cable pulled.
+type deadLink worker
+
+func (d *deadLink) Frame() []byte { return d.discard[:] }
+func (d *deadLink) Send(int)      { d.counters[dropLinkDown]++ }
+func (d *deadLink) Flush() bool   { return false }

@@ -1,0 +1,155 @@
+package nic
+
+import (
+	"encoding/binary"
+	"sync/atomic"
+
+	"github.com/rxed/rxed/internal/abi"
+	"github.com/rxed/rxed/internal/cpu"
+	"github.com/rxed/rxed/transport"
+	"github.com/rxed/rxed/transport/ib"
+)
+
+// A memoryView is a QP's transport.Memory: the keys of one protection domain.
+type memoryView struct {
+	qp        *qp
+	pd        *pd
+	receivePD *pd       // That of the QP's SRQ, whose receives have local keys of their own.
+	recent    [3]*grant // The last used for reading locally, for writing locally, and remotely.
+}
+
+// resolve returns the grant that allows an access, and where the range starts in its memory.
+func (v *memoryView) resolve(key ib.Key, addr uint64, length int, need ib.Access) (*grant, uint64) {
+	recent := &v.recent[min(need, 2)]
+	g := *recent
+	if g == nil || g.key != key || g.revoked.Load() {
+		if g = v.find(key, need); g == nil {
+			return nil, 0
+		}
+		*recent = g
+	}
+	if g.access&need != need || !g.holds(addr, uint64(length)) {
+		return nil, 0
+	}
+	return g, g.start + addr - g.iova
+}
+
+func (v *memoryView) find(key ib.Key, need ib.Access) *grant {
+	g := v.qp.worker.dev.keys.find(key)
+	switch {
+	case g == nil, g.revoked.Load(), g.pd != v.pd && (need != ib.AccessLocalWrite || g.pd != v.receivePD):
+		return nil
+	case g.window != nil && (need&ib.AccessRemote == 0 || g.qp != nil && g.qp != v.qp):
+		return nil
+	}
+	return g
+}
+
+// bytes returns memory of a grant that needs no system call.
+func (g *grant) bytes(at uint64, n int) []byte {
+	if g.mapping != nil {
+		return g.mapping[at : at+uint64(n)]
+	}
+	return abi.BytesAt(at, n)
+}
+
+func (v *memoryView) Allows(key ib.Key, addr uint64, length uint32, need ib.Access) bool {
+	g, _ := v.resolve(key, addr, int(length), need)
+	return g != nil
+}
+
+func (v *memoryView) Load(dst []byte, key ib.Key, addr uint64, need ib.Access, ahead uint32) bool {
+	g, at := v.resolve(key, addr, len(dst), need)
+	switch {
+	case g == nil:
+		return false
+	case g.process != nil:
+		left := g.length - (addr - g.iova) - uint64(len(dst))
+		return v.qp.worker.reader.load(dst, g.process, at, int(min(uint64(ahead), left)))
+	}
+	copy(dst, g.bytes(at, len(dst)))
+	return true
+}
+
+// tailSize is how much of a message's end is written after the rest, for programs that spin on it.
+const tailSize = 8
+
+func (v *memoryView) Store(src []byte, key ib.Key, addr uint64, need ib.Access, more bool) bool {
+	q := v.qp
+	g, at := v.resolve(key, addr, len(src), need)
+	if g == nil {
+		return false
+	}
+	writer := &q.worker.writer
+	if g.process != nil {
+		return writer.store(q, src, g.process, at, more)
+	}
+	if !writer.settle(q) {
+		return false
+	}
+	dst := g.bytes(at, len(src))
+	if body := len(src) - tailSize; !more && body > 0 {
+		copy(dst, src[:body])
+		cpu.OrderStores()
+		binary.NativeEndian.PutUint64(dst[body:], binary.NativeEndian.Uint64(src[body:]))
+	} else {
+		cpu.OrderStores()
+		copy(dst, src)
+	}
+	return true
+}
+
+func (v *memoryView) CompareSwap(key ib.Key, addr, compare, swap uint64) (uint64, bool) {
+	return v.update(key, addr, func(old uint64) uint64 {
+		if old == compare {
+			return swap
+		}
+		return old
+	})
+}
+
+func (v *memoryView) FetchAdd(key ib.Key, addr, add uint64) (uint64, bool) {
+	return v.update(key, addr, func(old uint64) uint64 { return old + add })
+}
+
+// maxContention bounds the attempts to update a word that the client keeps changing.
+const maxContention = 1000
+
+// update changes a word and returns what it held. That is atomic against all of the device, and
+// on an aligned word that is mapped here, against the client's processor too.
+func (v *memoryView) update(key ib.Key, addr uint64, change func(uint64) uint64) (uint64, bool) {
+	g, at := v.resolve(key, addr, 8, ib.AccessRemoteAtomic)
+	if g == nil {
+		return 0, false
+	}
+	w := v.qp.worker
+	w.dev.atomics.Lock()
+	defer w.dev.atomics.Unlock()
+	if g.process != nil {
+		b := w.word[:]
+		if g.process.read(b, at) != len(b) {
+			return 0, false
+		}
+		old := binary.NativeEndian.Uint64(b)
+		binary.NativeEndian.PutUint64(b, change(old))
+		return old, change(old) == old || g.process.write(b, at)
+	}
+	b := g.bytes(at, 8)
+	if at%8 == 0 {
+		word := abi.At[atomic.Uint64](b)
+		for range maxContention {
+			if old := word.Load(); word.CompareAndSwap(old, change(old)) {
+				return old, true
+			}
+		}
+	}
+	old := binary.NativeEndian.Uint64(b)
+	binary.NativeEndian.PutUint64(b, change(old))
+	return old, true
+}
+
+func (v *memoryView) Bind(r *transport.SendRequest) bool {
+	return v.qp.worker.dev.keys.bind(v.qp, r.RKey, r.Window)
+}
+
+func (v *memoryView) Invalidate(key ib.Key) bool { return v.qp.worker.dev.keys.invalidate(v.qp, key) }

@@ -1,0 +1,190 @@
+package nic
+
+import (
+	"net/netip"
+	"sync"
+	"sync/atomic"
+
+	"github.com/rxed/rxed/internal/abi"
+	"github.com/rxed/rxed/internal/link"
+	"github.com/rxed/rxed/internal/report"
+	"github.com/rxed/rxed/transport"
+	"github.com/rxed/rxed/transport/ib"
+	"github.com/rxed/rxed/transport/wire"
+)
+
+// batch is how many frames a pass receives from each source, and how many it sends.
+const batch = 32
+
+// A worker runs the QPs whose numbers name it. The steps of its pass are in receive.go,
+// publish.go, doorbell.go, timers.go and transmit.go, and what it does between passes in idle.go.
+type worker struct {
+	dev    *Device
+	index  int
+	status *abi.WorkerStatus
+	alarm  link.Alarm
+
+	stopped atomic.Bool
+	asleep  atomic.Bool // Its goroutine is in a sleep that the alarm has not been set for.
+	driven  atomic.Bool // A client's thread has run a pass lately.
+
+	// A worker that locks again at once would starve other goroutines for a millisecond. So they
+	// take gate first and set wanted, and the worker then waits its turn at the gate.
+	gate   sync.Mutex
+	wanted atomic.Bool
+
+	mu        sync.Mutex // Held for a pass. It guards all below, and the worker's QPs.
+	now       transport.Time
+	state     *link.State
+	port      link.Port
+	inbox     *link.Inbox
+	local     []*link.InboxSender // To each worker, this one too.
+	backlog   bool                // The port has frames that it could not send yet.
+	stalled   bool                // The last pass had frames to send and no room for any.
+	delivered bool                // The last pass published completions.
+
+	qps    map[ib.QPN]*qp
+	lastQP *qp // The last that a packet was for.
+	groups map[netip.Addr][]*qp
+	bells  bellSet
+	ready  readyQueue
+	held   []*qp // Those that hold an ACK back.
+	timers timerHeap
+
+	touched     []*qp
+	completions []completion
+	events      []event
+
+	envelope            wire.Envelope
+	packet              wire.Packet
+	fromWire, fromInbox func([]byte) // Made once, since making a method value allocates.
+	datagram            datagram
+	reader              runReader
+	writer              runWriter
+	word                [8]byte
+	discard             [link.MaxFrame]byte
+
+	pace              pace
+	traffic           report.Traffic
+	counters          [numCounters]uint64
+	transportCounters transport.Counters
+}
+
+func newWorker(d *Device, index int, status *abi.WorkerStatus) (w *worker, err error) {
+	w = &worker{
+		dev: d, index: index, status: status, port: d.link.Port(index), state: d.link.State(),
+		qps: map[ib.QPN]*qp{}, groups: map[netip.Addr][]*qp{},
+	}
+	w.fromWire, w.fromInbox = w.receiveFromWire, w.receiveFromInbox
+	if w.alarm, err = link.NewAlarm(); err != nil {
+		return nil, err
+	}
+	if w.inbox, err = link.NewInbox(); err != nil {
+		w.alarm.Close()
+		return nil, err
+	}
+	if err = w.bells.open(); err != nil {
+		w.alarm.Close()
+		w.inbox.Close()
+		return nil, err
+	}
+	return w, nil
+}
+
+func (w *worker) close() {
+	w.alarm.Close()
+	w.inbox.Close()
+	w.bells.close()
+}
+
+func (w *worker) run() {
+	for !w.stopped.Load() {
+		if w.driven.Load() {
+			w.standBy()
+			continue
+		}
+		w.enter()
+		next := w.plan(w.pass())
+		w.mu.Unlock()
+		switch next {
+		case stepYield:
+			w.yield()
+		case stepSleep:
+			w.sleep()
+		case stepSpin:
+		}
+	}
+}
+
+// pass does a bounded amount of each kind of work, and reports whether there was any.
+func (w *worker) pass() (worked bool) {
+	w.now, w.state, w.delivered = now(), w.dev.link.State(), false
+	received := w.port.Receive(batch, w.fromWire) + w.inbox.Receive(batch, w.fromInbox)
+	if received > 0 {
+		w.writer.flush()
+		w.publish()
+	}
+	w.readDoorbells()
+	w.fireTimers()
+	sent := w.transmit()
+	w.stalled = sent == 0 && w.hasOutput()
+	w.publish()
+	return received+sent > 0
+}
+
+// enter locks the worker for a pass.
+func (w *worker) enter() {
+	if w.wanted.Load() {
+		w.gate.Lock()
+		defer w.gate.Unlock()
+	}
+	w.mu.Lock()
+}
+
+// lock stops the worker between two passes.
+func (w *worker) lock() {
+	w.gate.Lock()
+	w.wanted.Store(true)
+	w.mu.Lock()
+}
+
+func (w *worker) unlock() {
+	w.wanted.Store(false)
+	w.mu.Unlock()
+	w.gate.Unlock()
+}
+
+// do lets the control plane act on the worker's QPs. Completions and events that f causes have
+// been delivered when it returns.
+func (w *worker) do(f func()) {
+	w.lock()
+	w.now, w.state = now(), w.dev.link.State()
+	f()
+	w.publish()
+	pending := w.hasOutput()
+	w.stalled = false
+	w.unlock()
+	if pending {
+		w.wake()
+	}
+}
+
+// silence resets a QP and takes it out of all lists. What it has delivered is still acknowledged:
+// a program may well destroy a QP as soon as it has the last message.
+func (w *worker) silence(q *qp) {
+	if q.route != nil {
+		q.engine.Quiesce()
+		w.transmitFrom(q, 1)
+		w.backlog = w.port.Flush()
+	}
+	_ = q.engine.Modify(&transport.Attr{}, ib.AttrState) // Any state can go to RESET.
+	q.route.release()
+	q.route, q.path, q.storeFailed = nil, abi.Path{}, false
+	w.timers.remove(q)
+	if w.lastQP == q {
+		w.lastQP = nil
+	}
+	// The other lists drop a QP in RESET when they next come to it, and touch no shared memory.
+}
+
+func (w *worker) portMTU() ib.MTU { return pathMTU(w.state) }

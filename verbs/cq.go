@@ -1,0 +1,216 @@
+package verbs
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/rxed/rxed/internal/abi"
+)
+
+// A Completion reports the end of a work request. ID, Status, Op and QPN are valid in every one,
+// failed and flushed ones too.
+type Completion struct {
+	ID     uint64
+	Status Status
+	Cause  Cause // The exact reason for a failure.
+	Op     CompletionOp
+	Flags  CompletionFlags
+	QPN    QPN
+	Length int           // Of the message. On UD it includes the header area.
+	Imm    uint32        // With WithImm the immediate data; with WithInvalidate the key.
+	SrcQP  QPN           // The sender's QP; on XRC, the number of the SRQ.
+	Time   time.Duration // When the device made it, as CLOCK_MONOTONIC.
+}
+
+// Err returns nil for a success, and otherwise an error that wraps the [Status].
+func (c *Completion) Err() error {
+	if c.Status == StatusSuccess {
+		return nil
+	}
+	return fmt.Errorf("%v %d on QP %d: %w: %v", c.Op, c.ID, c.QPN, c.Status, c.Cause)
+}
+
+// A CQ is a completion queue.
+type CQ struct {
+	ref
+	notified chan struct{} // Signalled by an event, and by Close.
+	waiting  chan struct{} // Held by the one goroutine that may wait for that.
+
+	mu      sync.Mutex
+	mapping []byte // Nil once it is closed.
+	ring    abi.Ring
+	head    uint32
+}
+
+// CreateCQ makes a queue for at least depth completions. It must have room for all that its QPs
+// can produce between two polls: one that overflows fails, and its QPs with it.
+func (d *Device) CreateCQ(depth int) (*CQ, error) {
+	reply, fds, err := abi.CreateCQ.Exchange(d.conn, abi.CQRequest{Depth: count(depth)})
+	cq := &CQ{ref: ref{d, reply.Handle}, notified: make(chan struct{}, 1), waiting: make(chan struct{}, 1)}
+	if err == nil {
+		cq.mapping, err = d.mapQueue(reply.Handle, fds, reply.Ring.End())
+	}
+	if err != nil {
+		return nil, d.wrap("create CQ", err)
+	}
+	cq.ring = reply.Ring.In(cq.mapping)
+	return adopt(d, reply.Handle, cq)
+}
+
+// Depth returns how many completions the queue holds.
+func (cq *CQ) Depth() int {
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	return int(cq.ring.Slots)
+}
+
+// Resize changes the depth, and keeps the completions that wait.
+func (cq *CQ) Resize(depth int) error {
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	return cq.dev.wrap("resize CQ", cq.resize(abi.ResizeCQ, depth, &cq.mapping, &cq.ring))
+}
+
+// resize moves a CQ or an SRQ, which the caller has locked, to the ring that the device makes.
+func (r *ref) resize(call abi.Call[abi.ResizeRequest, abi.QueueReply], depth int, mapping *[]byte, ring *abi.Ring) error {
+	if *mapping == nil {
+		return ErrClosed
+	}
+	reply, fds, err := call.Exchange(r.dev.conn, abi.ResizeRequest{Handle: r.handle, Depth: count(depth)})
+	if err != nil {
+		return err
+	}
+	defer abi.CloseAll(fds...)
+	abi.Unmap(*mapping)
+	if *mapping, err = abi.Map(fds[0], reply.Ring.End()); err == nil {
+		*ring = reply.Ring.In(*mapping)
+	}
+	return err
+}
+
+// Poll moves the oldest completions into the slice and returns their number, which may be 0.
+// It does not wait, but on the core of one of the device's workers an empty poll yields to it.
+// A failed request is not an error of Poll: see [Completion.Err].
+func (cq *CQ) Poll(into []Completion) (int, error) {
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	if cq.mapping == nil {
+		return 0, ErrClosed
+	}
+	tail := cq.ring.Tail.Load()
+	if tail == cq.head {
+		if err := cq.failure(); err != nil && cq.ring.Tail.Load() == tail {
+			return 0, err
+		}
+		if !cq.dev.giveWay() {
+			return 0, nil
+		}
+		tail = cq.ring.Tail.Load()
+	}
+	n := min(len(into), int(tail-cq.head))
+	for i := range into[:n] {
+		from, to := abi.At[abi.CQEntry](cq.ring.Slot(cq.head)), &into[i]
+		to.ID, to.Status, to.Cause, to.Op, to.Flags = from.ID, from.Status, from.Cause, from.Op, from.Flags
+		to.QPN, to.Length, to.Imm, to.SrcQP, to.Time = from.QPN, int(from.Length), from.Imm, from.SrcQP, time.Duration(from.Time)
+		cq.head++
+	}
+	if n > 0 {
+		cq.ring.Head.Store(cq.head)
+	}
+	return n, nil
+}
+
+// failure returns why no more completions will come, if that is so.
+func (cq *CQ) failure() error {
+	switch {
+	case cq.ring.State.Load() != 0:
+		return ErrOverrun
+	case cq.dev.failed.Load():
+		return cq.dev.whyGone()
+	}
+	return nil
+}
+
+// spinTime is how long Wait polls before it sleeps. Waking up costs about as much.
+const spinTime = 50 * time.Microsecond
+
+// Wait is Poll, but waits until there is at least one completion or the context ends. It polls for
+// some tens of microseconds and then sleeps.
+func (cq *CQ) Wait(ctx context.Context, into []Completion) (int, error) {
+	n, err := cq.Poll(into)
+	if n > 0 || err != nil || len(into) == 0 {
+		return n, err
+	}
+	for start := time.Now(); time.Since(start) < spinTime; {
+		if n, err = cq.Poll(into); n > 0 || err != nil {
+			return n, err
+		}
+	}
+	return cq.sleep(ctx, into, abi.ArmedAny)
+}
+
+// WaitSolicited is Wait, but if the queue is empty it sleeps on until a solicited message or
+// a failure arrives. It then returns the oldest completions, of whatever kind.
+func (cq *CQ) WaitSolicited(ctx context.Context, into []Completion) (int, error) {
+	return cq.sleep(ctx, into, abi.ArmedSolicited)
+}
+
+func (cq *CQ) sleep(ctx context.Context, into []Completion, armed uint32) (int, error) {
+	select {
+	case cq.waiting <- struct{}{}:
+		defer func() { <-cq.waiting }()
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	}
+	for {
+		cq.arm(armed)
+		if n, err := cq.Poll(into); n > 0 || err != nil || len(into) == 0 {
+			cq.arm(0)
+			return n, err
+		}
+		if cq.dev.engine != nil {
+			cq.rest()
+		}
+		select {
+		case <-cq.notified:
+		case <-cq.dev.gone:
+		case <-ctx.Done():
+			return 0, ctx.Err()
+		}
+	}
+}
+
+// arm asks for an event, and forgets any that an earlier wait left behind.
+func (cq *CQ) arm(armed uint32) {
+	select {
+	case <-cq.notified:
+	default:
+	}
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	if cq.mapping != nil {
+		cq.ring.Armed.Store(armed)
+	}
+}
+
+// rest hands an embedded device back to its own goroutine. An open CQ keeps the device open.
+func (cq *CQ) rest() {
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	if cq.mapping != nil {
+		cq.dev.engine.Rest()
+	}
+}
+
+// Close destroys the queue. Goroutines that wait on it return [ErrClosed].
+func (cq *CQ) Close() error { return cq.destroy("close CQ") }
+
+func (cq *CQ) free() {
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	abi.Unmap(cq.mapping)
+	cq.mapping = nil
+	signal(cq.notified)
+}

@@ -1,0 +1,82 @@
+// Package embedded runs rxed's engine inside the calling process, with no daemon.
+//
+// Posting and polling then run the device on the caller's own thread, which gives the lowest
+// latency. A background goroutine takes over within a millisecond of the last such call, so peers
+// are served while the program does something else. Opening a device raises GOMAXPROCS to two more
+// than the number of embedded devices, if it is lower.
+//
+// Close a device before the process exits: a peer may still be owed an acknowledgement.
+package embedded
+
+import (
+	"errors"
+
+	"go.uber.org/zap"
+
+	"github.com/rxed/rxed/internal/dial"
+	"github.com/rxed/rxed/internal/link"
+	"github.com/rxed/rxed/internal/link/ethernet"
+	"github.com/rxed/rxed/internal/link/loopback"
+	"github.com/rxed/rxed/internal/nic"
+	"github.com/rxed/rxed/verbs"
+)
+
+// Open starts a device on a network interface. It needs the privileges that rxed needs, and no
+// rxed may be running on that interface.
+func Open(iface string) (*verbs.Device, error) {
+	l, err := ethernet.Open(ethernet.Config{Interface: iface, Workers: 1})
+	if err != nil {
+		return nil, err
+	}
+	return start("rxed0", l)
+}
+
+// Loopback starts a device whose QPs reach each other at any local address. It needs no privilege.
+func Loopback() (*verbs.Device, error) {
+	l, err := loopback.Open(zap.NewNop())
+	if err != nil {
+		return nil, err
+	}
+	return start("rxed0", l)
+}
+
+// Pair starts two devices, with the addresses 192.0.2.1 and 192.0.2.2, that exchange whole frames
+// over a link in memory. It needs no privilege and does not touch the network.
+func Pair() (a, b *verbs.Device, err error) {
+	endA, endB, err := link.NewCable()
+	if err != nil {
+		return nil, nil, err
+	}
+	if a, err = start("rxed0", endA); err != nil {
+		return nil, nil, errors.Join(err, endB.Close())
+	}
+	if b, err = start("rxed1", endB); err != nil {
+		return nil, nil, errors.Join(err, a.Close())
+	}
+	return a, b, nil
+}
+
+// An engine is a device with the server that closes it.
+type engine struct {
+	*nic.Device
+	server *nic.Server
+}
+
+func (e engine) Close() error { return e.server.Close() }
+
+func start(name string, l link.Link) (*verbs.Device, error) {
+	device, err := nic.NewDevice(nic.Config{Name: name, Link: l, Workers: 1, Log: zap.NewNop()})
+	if err != nil {
+		return nil, err
+	}
+	e := engine{device, nic.NewServer(zap.NewNop(), device)}
+	conn, err := e.server.Connect()
+	if err != nil {
+		return nil, errors.Join(err, e.Close())
+	}
+	d, err := verbs.Open(func(o *dial.Options) { o.Conn, o.Engine = conn, e })
+	if err != nil {
+		return nil, errors.Join(err, e.Close())
+	}
+	return d, nil
+}

@@ -1,0 +1,171 @@
+package verbs
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rxed/rxed/internal/abi"
+)
+
+// An MR is a memory region: bytes that work requests, and with the right access peers, can name.
+type MR struct {
+	ref
+	bytes     []byte
+	allocated bool
+	pinner    runtime.Pinner
+
+	mu   sync.Mutex // Orders re-registrations.
+	key  atomic.Uint32
+	addr atomic.Uint64
+}
+
+// A Remote is a place in a peer's memory.
+type Remote struct {
+	Addr uint64
+	Key  Key
+}
+
+// Add returns the place n bytes further on.
+func (r Remote) Add(n int) Remote { return Remote{r.Addr + uint64(n), r.Key} }
+
+// AllocMR makes a region of new, zeroed memory that the device maps too. This is the fast kind:
+// the device reaches it without a system call. It is not Go memory, so it must hold no pointers,
+// and its bytes must not be touched after Close.
+func (pd *PD) AllocMR(size int, access Access) (*MR, error) {
+	const operation = "allocate MR"
+	if size <= 0 {
+		return nil, pd.dev.wrap(operation, invalid(fmt.Sprintf("the size is %d; ask for at least 1 byte", size)))
+	}
+	fd, bytes, err := abi.NewMemory("region", size)
+	if err != nil {
+		return nil, pd.dev.wrap(operation, err)
+	}
+	defer abi.CloseAll(fd)
+	return pd.register(operation, &MR{bytes: bytes, allocated: true}, access, fd)
+}
+
+// RegisterMR makes a region of any memory of this process, which is kept alive and in place until
+// Close. The daemon needs a system call to reach it, so small messages are slower than with
+// [PD.AllocMR] unless they are sent inline.
+func (pd *PD) RegisterMR(bytes []byte, access Access) (*MR, error) {
+	const operation = "register MR"
+	if err := errors.Join(pd.dev.attachMemory(), prefault(bytes, access)); err != nil {
+		return nil, pd.dev.wrap(operation, err)
+	}
+	mr := &MR{bytes: bytes}
+	if len(bytes) > 0 {
+		mr.pinner.Pin(&bytes[0])
+	}
+	return pd.register(operation, mr, access)
+}
+
+func (pd *PD) register(operation string, mr *MR, access Access, fds ...int) (*MR, error) {
+	request := mr.describe(pd.handle, access)
+	reply, err := abi.RegisterMR.Do(pd.dev.conn, request, fds...)
+	if err != nil {
+		mr.free()
+		return nil, pd.dev.wrap(operation, err)
+	}
+	mr.ref = ref{pd.dev, reply.Handle}
+	mr.key.Store(uint32(reply.Key))
+	mr.addr.Store(request.IOVA)
+	return adopt(pd.dev, reply.Handle, mr)
+}
+
+func (mr *MR) describe(pd abi.Handle, access Access) abi.MRRequest {
+	r := abi.MRRequest{PD: pd, Access: access, Length: uint64(len(mr.bytes))}
+	if !mr.allocated {
+		r.Addr = abi.AddressOf(mr.bytes)
+	}
+	if access&AccessZeroBased == 0 {
+		r.IOVA = abi.AddressOf(mr.bytes)
+	}
+	return r
+}
+
+// attachMemory gives the daemon its way into this process's memory, the first time.
+func (d *Device) attachMemory() error {
+	d.attach.Lock()
+	defer d.attach.Unlock()
+	if d.hasMemory {
+		return nil
+	}
+	fd, err := unix.Open("/proc/self/mem", unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return fmt.Errorf("open /proc/self/mem: %w; use AllocMR, or make the process dumpable", err)
+	}
+	defer abi.CloseAll(fd)
+	_, err = abi.AttachMemory.Do(d.conn, abi.Empty{}, fd)
+	d.hasMemory = err == nil
+	return err
+}
+
+// prefault brings a region's pages in, which also checks their protection: the daemon's way in
+// would write through a read-only page.
+func prefault(b []byte, access Access) error {
+	if len(b) == 0 {
+		return nil
+	}
+	advice := unix.MADV_POPULATE_READ
+	if access&AccessLocalWrite != 0 {
+		advice = unix.MADV_POPULATE_WRITE
+	}
+	lead := uintptr(abi.AddressOf(b) % uint64(os.Getpagesize()))
+	start := uintptr(abi.AddressOf(b)) - lead
+	if _, _, errno := unix.Syscall(unix.SYS_MADVISE, start, lead+uintptr(len(b)), uintptr(advice)); errno != 0 {
+		if _, _, known := unix.Syscall(unix.SYS_MADVISE, start, 0, uintptr(advice)); known == 0 { // Linux has it since 5.14.
+			return &abi.Error{Errno: unix.EFAULT, Text: "the memory is not mapped with the rights asked for; leave out write access for read-only memory"}
+		}
+	}
+	return nil
+}
+
+// Reregister moves the region to a protection domain, which may be its own, with new rights and a
+// new key. The old key stops working. On an error nothing changes.
+func (mr *MR) Reregister(pd *PD, access Access) error {
+	const operation = "reregister MR"
+	mr.mu.Lock()
+	defer mr.mu.Unlock()
+	if !mr.allocated {
+		if err := prefault(mr.bytes, access); err != nil {
+			return mr.dev.wrap(operation, err)
+		}
+	}
+	request := mr.describe(pd.on(mr.dev), access)
+	reply, err := abi.ReregisterMR.Do(mr.dev.conn, abi.ReregisterRequest{MR: mr.handle, Region: request})
+	if err == nil {
+		mr.key.Store(uint32(reply.Key))
+		mr.addr.Store(request.IOVA)
+	}
+	return mr.dev.wrap(operation, err)
+}
+
+// Bytes returns the region's memory.
+func (mr *MR) Bytes() []byte { return mr.bytes }
+
+// Key returns the region's key, which is both its L_Key and its R_Key.
+func (mr *MR) Key() Key { return Key(mr.key.Load()) }
+
+// SGE returns the element for length bytes at an offset. The device checks the range.
+func (mr *MR) SGE(offset, length int) SGE {
+	return SGE{Addr: mr.addr.Load() + uint64(offset), Length: count(length), Key: mr.Key()}
+}
+
+// Remote returns what a peer needs to reach the region's first byte.
+func (mr *MR) Remote() Remote { return Remote{mr.addr.Load(), mr.Key()} }
+
+// Close deregisters the region. When it returns, the device no longer touches the memory.
+func (mr *MR) Close() error { return mr.destroy("close MR") }
+
+func (mr *MR) free() {
+	if mr.allocated {
+		abi.Unmap(mr.bytes)
+	}
+	mr.pinner.Unpin()
+}

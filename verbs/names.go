@@ -1,0 +1,163 @@
+package verbs
+
+import "github.com/rxed/rxed/transport/ib"
+
+// The vocabulary of InfiniBand. Package ib documents each type.
+type (
+	QPN             = ib.QPN
+	PSN             = ib.PSN
+	SRQN            = ib.SRQN
+	Key             = ib.Key
+	QKey            = ib.QKey
+	MTU             = ib.MTU
+	SGE             = ib.SGE
+	Access          = ib.Access
+	Op              = ib.Op
+	SendFlags       = ib.SendFlags
+	Status          = ib.Status
+	Cause           = ib.Cause
+	CompletionOp    = ib.CompletionOp
+	CompletionFlags = ib.CompletionFlags
+	QPType          = ib.QPType
+	QPState         = ib.QPState
+	AttrMask        = ib.AttrMask
+	EventType       = ib.EventType
+)
+
+// The rights on a region, a window or a QP. Reading locally needs none.
+const (
+	AccessLocalWrite   = ib.AccessLocalWrite
+	AccessRemoteWrite  = ib.AccessRemoteWrite
+	AccessRemoteRead   = ib.AccessRemoteRead
+	AccessRemoteAtomic = ib.AccessRemoteAtomic
+	AccessBindWindow   = ib.AccessBindWindow
+	AccessZeroBased    = ib.AccessZeroBased
+	AccessRemote       = ib.AccessRemote // The three remote rights.
+)
+
+// The operations of a [SendWR].
+const (
+	OpWrite           = ib.OpWrite
+	OpWriteImm        = ib.OpWriteImm
+	OpSend            = ib.OpSend
+	OpSendImm         = ib.OpSendImm
+	OpRead            = ib.OpRead
+	OpCompareSwap     = ib.OpCompareSwap
+	OpFetchAdd        = ib.OpFetchAdd
+	OpLocalInvalidate = ib.OpLocalInvalidate
+	OpBindWindow      = ib.OpBindWindow
+	OpSendInvalidate  = ib.OpSendInvalidate
+	OpAtomicWrite     = ib.OpAtomicWrite
+)
+
+// The flags of a [SendWR].
+const (
+	SendFence     = ib.SendFence
+	SendSignaled  = ib.SendSignaled
+	SendSolicited = ib.SendSolicited
+)
+
+// The statuses of a [Completion]. Each but the first is an error for errors.Is.
+const (
+	StatusSuccess              = ib.StatusSuccess
+	StatusLocalLength          = ib.StatusLocalLength
+	StatusLocalQPOperation     = ib.StatusLocalQPOperation
+	StatusLocalProtection      = ib.StatusLocalProtection
+	StatusFlushed              = ib.StatusFlushed
+	StatusWindowBind           = ib.StatusWindowBind
+	StatusBadResponse          = ib.StatusBadResponse
+	StatusLocalAccess          = ib.StatusLocalAccess
+	StatusRemoteInvalidRequest = ib.StatusRemoteInvalidRequest
+	StatusRemoteAccess         = ib.StatusRemoteAccess
+	StatusRemoteOperation      = ib.StatusRemoteOperation
+	StatusRetryExceeded        = ib.StatusRetryExceeded
+	StatusRNRRetryExceeded     = ib.StatusRNRRetryExceeded
+)
+
+// The kinds of [Completion].
+const (
+	CompletedSend            = ib.CompletedSend
+	CompletedWrite           = ib.CompletedWrite
+	CompletedRead            = ib.CompletedRead
+	CompletedCompareSwap     = ib.CompletedCompareSwap
+	CompletedFetchAdd        = ib.CompletedFetchAdd
+	CompletedBindWindow      = ib.CompletedBindWindow
+	CompletedLocalInvalidate = ib.CompletedLocalInvalidate
+	CompletedAtomicWrite     = ib.CompletedAtomicWrite
+	CompletedRecv            = ib.CompletedRecv
+	CompletedRecvWriteImm    = ib.CompletedRecvWriteImm
+)
+
+// The flags of a [Completion].
+const (
+	WithGRH        = ib.WithGRH
+	WithImm        = ib.WithImm
+	WithInvalidate = ib.WithInvalidate
+	WithSolicited  = ib.WithSolicited
+	WithIPv6       = ib.WithIPv6
+)
+
+// The types of [QP].
+const (
+	RC           = ib.RC
+	UC           = ib.UC
+	UD           = ib.UD
+	XRCInitiator = ib.XRCInitiator
+	XRCTarget    = ib.XRCTarget
+)
+
+// The states of a [QP].
+const (
+	StateReset = ib.StateReset
+	StateInit  = ib.StateInit
+	StateRTR   = ib.StateRTR
+	StateRTS   = ib.StateRTS
+	StateSQD   = ib.StateSQD
+	StateSQE   = ib.StateSQE
+	StateError = ib.StateError
+)
+
+// The fields of a [QPAttr], for [QP.Modify].
+const (
+	AttrState         = ib.AttrState
+	AttrNotifyDrained = ib.AttrNotifyDrained
+	AttrAccess        = ib.AttrAccess
+	AttrQKey          = ib.AttrQKey
+	AttrPath          = ib.AttrPath
+	AttrMTU           = ib.AttrMTU
+	AttrTimeout       = ib.AttrTimeout
+	AttrRetryCount    = ib.AttrRetryCount
+	AttrRNRRetry      = ib.AttrRNRRetry
+	AttrRecvPSN       = ib.AttrRecvPSN
+	AttrMaxReads      = ib.AttrMaxReads
+	AttrMinRNRTimer   = ib.AttrMinRNRTimer
+	AttrSendPSN       = ib.AttrSendPSN
+	AttrMaxPeerReads  = ib.AttrMaxPeerReads
+	AttrDestQPN       = ib.AttrDestQPN
+)
+
+// The kinds of [Event].
+const (
+	EventCQError        = ib.EventCQError
+	EventQPFatal        = ib.EventQPFatal
+	EventQPRequestError = ib.EventQPRequestError
+	EventQPAccessError  = ib.EventQPAccessError
+	EventEstablished    = ib.EventEstablished
+	EventSQDrained      = ib.EventSQDrained
+	EventDeviceFatal    = ib.EventDeviceFatal
+	EventPortActive     = ib.EventPortActive
+	EventPortError      = ib.EventPortError
+	EventSRQError       = ib.EventSRQError
+	EventSRQLimit       = ib.EventSRQLimit
+	EventLastWQE        = ib.EventLastWQE
+	EventGIDChange      = ib.EventGIDChange
+)
+
+const (
+	// MulticastQPN is the destination of every multicast datagram.
+	MulticastQPN = ib.MulticastQPN
+	// GRHSize is the size of the header area at the start of every UD receive.
+	GRHSize = ib.GRHSize
+	// MaxMessage is the size of the largest message.
+	MaxMessage = ib.MaxMessage
+)

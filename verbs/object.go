@@ -1,0 +1,82 @@
+package verbs
+
+import (
+	"errors"
+	"math"
+
+	"github.com/rxed/rxed/internal/abi"
+)
+
+// An object is anything that the device has a handle for.
+type object interface {
+	// free releases what the object holds in this process. It is called once.
+	free()
+}
+
+// A ref ties an object to its device.
+type ref struct {
+	dev    *Device
+	handle abi.Handle
+}
+
+func (*ref) free() {}
+
+// on returns the handle for use with a device. On another device it could name something else, so
+// there it is one that names nothing.
+func (r *ref) on(d *Device) abi.Handle {
+	if r.dev != d {
+		return math.MaxUint32
+	}
+	return r.handle
+}
+
+// adopt records a new object, or frees it if the device has been closed meanwhile.
+func adopt[T object](d *Device, h abi.Handle, o T) (none T, _ error) {
+	d.mu.Lock()
+	open := d.objects != nil
+	if open {
+		d.objects[h] = o
+	}
+	d.mu.Unlock()
+	if !open {
+		o.free()
+		return none, ErrClosed
+	}
+	return o, nil
+}
+
+func (d *Device) find(h abi.Handle) object {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.objects[h]
+}
+
+// destroy is every object's Close. Closing twice, or after the daemon has gone, is no error.
+func (r *ref) destroy(operation string) error {
+	d := r.dev
+	_, err := abi.Destroy.Do(d.conn, abi.Object{Handle: r.handle})
+	if err != nil && !errors.Is(err, ErrDeviceLost) && !errors.Is(err, ErrInvalid) {
+		return d.wrap(operation, err)
+	}
+	d.mu.Lock()
+	o := d.objects[r.handle]
+	delete(d.objects, r.handle)
+	d.mu.Unlock()
+	if o != nil {
+		o.free()
+	}
+	return nil
+}
+
+// mapQueue maps the memory that a reply has brought. If it cannot, it destroys the new object.
+func (d *Device) mapQueue(h abi.Handle, fds []int, size int) ([]byte, error) {
+	defer abi.CloseAll(fds...)
+	mapping, err := abi.Map(fds[0], size)
+	if err != nil {
+		_, _ = abi.Destroy.Do(d.conn, abi.Object{Handle: h}) // The first error is the one to report.
+	}
+	return mapping, err
+}
+
+// count narrows a size for a request, so that one that is out of range stays so.
+func count(n int) uint32 { return uint32(min(uint64(n), math.MaxUint32)) }
