@@ -162,12 +162,12 @@ func (qp *QP) Modify(a *Attr, mask ib.AttrMask) error {
 		return err
 	}
 	qp.apply(a, mask)
-	switch from, to := qp.attr.State, qp.target(a, mask); {
-	case to == ib.StateReset:
+	switch to := qp.target(a, mask); to {
+	case ib.StateReset:
 		qp.reset()
 		qp.setState(to)
-	case to == from:
-	case to == ib.StateError:
+	case qp.attr.State:
+	case ib.StateError:
 		qp.enterError(ib.CauseRequested)
 		qp.flushAll()
 	default:

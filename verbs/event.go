@@ -17,6 +17,9 @@ type Event struct {
 	SRQ   *SRQ
 }
 
+// A listener is an object with events of a kind of its own.
+type listener interface{ hear(message []byte) }
+
 // maxEvents is how many unread events are kept. Beyond that the oldest go.
 const maxEvents = 1 << 16
 
@@ -71,6 +74,10 @@ func (d *Device) readEvents() {
 			}
 		case abi.EventAsync:
 			d.events.push(e)
+		default:
+			if o, ok := d.find(e.Handle).(listener); ok {
+				o.hear(buffer[:n])
+			}
 		}
 	}
 	if d.whyGone() == ErrDeviceLost { //nolint:errorlint // It returns the values themselves.

@@ -18,6 +18,9 @@ func main() {
 	}
 }
 
+// moreCommands holds the commands that have a file of their own, which adds them.
+var moreCommands []func(socket *string) *cobra.Command
+
 func command() *cobra.Command {
 	root := &cobra.Command{Use: "rxe", Short: "Inspect and try out rxed", SilenceUsage: true, SilenceErrors: true}
 	socket := root.PersistentFlags().String("socket", "", "`PATH` of rxed's control socket (default $RXED_SOCKET, else "+dial.DefaultSocket+")")
@@ -26,5 +29,8 @@ func command() *cobra.Command {
 		qpsCommand(socket),
 		statsCommand(socket),
 	)
+	for _, build := range moreCommands {
+		root.AddCommand(build(socket))
+	}
 	return root
 }

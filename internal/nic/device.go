@@ -52,6 +52,7 @@ type Device struct {
 	atomics sync.Mutex                               // Orders all atomic operations on client memory.
 	members atomic.Pointer[map[netip.Addr]workerSet] // Which workers have QPs in each multicast group.
 
+	cm         *manager
 	lostEvents atomic.Uint64
 
 	ctx     context.Context // Ends when the device closes.
@@ -76,6 +77,7 @@ func NewDevice(c Config) (*Device, error) {
 	d.keys.grants, d.srqs.byNumber = map[keyIndex]*grant{}, map[ib.SRQN]*srq{}
 	d.members.Store(&map[netip.Addr]workerSet{})
 	d.ctx, d.cancel = context.WithCancel(context.Background())
+	d.cm = newManager(d)
 	if err := d.start(c); err != nil {
 		_ = d.Close()
 		return nil, err
@@ -117,6 +119,7 @@ func (d *Device) start(c Config) (err error) {
 		}
 	}
 	d.running.Go(d.followLink)
+	d.running.Go(d.cm.run)
 	return nil
 }
 

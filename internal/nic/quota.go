@@ -11,7 +11,8 @@ import (
 type resource uint8
 
 const (
-	resourceQPs resource = iota
+	resourceCMIDs resource = iota
+	resourceQPs
 	resourceSRQs
 	resourceAHs
 	resourceMWs
@@ -30,6 +31,7 @@ var limits = [numResources]struct {
 	name string
 	max  int64
 }{
+	resourceCMIDs:       {"cm_ids", 1 << 16},
 	resourceQPs:         {"qps", 1 << 15},
 	resourceSRQs:        {"srqs", 1 << 12},
 	resourceAHs:         {"ahs", 1 << 16},

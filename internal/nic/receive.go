@@ -54,11 +54,14 @@ func (w *worker) dispatch(frame []byte, fromWire bool) {
 
 // dispatchSpecial takes a packet whose destination is no QP of a client.
 func (w *worker) dispatchSpecial(frame []byte, fromWire bool) {
-	if w.packet.DestQP == ib.MulticastQPN {
+	switch w.packet.DestQP {
+	case ib.MulticastQPN:
 		w.receiveMulticast(frame, fromWire)
-		return
+	case managementQPN:
+		w.dev.cm.receive(w)
+	default:
+		w.counters[dropNoQP]++
 	}
-	w.counters[dropNoQP]++
 }
 
 func (w *worker) isForDevice() bool {

@@ -138,7 +138,9 @@ func (d *Device) Stats() report.Stats {
 		n["rcvd_pkts"] += traffic.ReceivedPackets
 		n["rcvd_bytes"] += traffic.ReceivedBytes
 	}
-	d.link.Counters(func(name string, value uint64) { n[name] += value })
+	add := func(name string, value uint64) { n[name] += value }
+	d.link.Counters(add)
+	d.cm.counters(add)
 	stats := report.Stats{Device: d.name, Counters: n, Objects: d.objects()}
 	if acks := n["sent_acks"]; acks > 0 {
 		stats.MessagesPerACK = float64(n["acked_messages"]) / float64(acks)
