@@ -37,16 +37,16 @@ type Envelope struct {
 	IP     []byte // The IPv4 or IPv6 header.
 	Packet []byte // From the BTH to the pad.
 
-	covered []byte // From the IP header to the ICRC, inclusive.
+	ipStart, end int // In the frame, which may have bytes after the ICRC.
 }
 
-// Open finds the parts of a frame and checks its ICRC. It writes to the frame while it does,
+// Open finds the parts of a frame and checks its ICRC. It may write to the frame while it does,
 // and leaves it as it was.
 func (e *Envelope) Open(frame []byte) error {
 	if !e.Split(frame) {
 		return ErrMalformed
 	}
-	if !checkICRC(e.covered, len(e.IP)) {
+	if !checkICRC(frame[:e.end], e.ipStart, len(e.IP)) {
 		return ErrICRC
 	}
 	return nil
@@ -78,7 +78,9 @@ func (e *Envelope) Split(frame []byte) bool {
 	if be.Uint16(udp[2:]) != Port || int(be.Uint16(udp[4:])) != len(udp) {
 		return false
 	}
-	e.IP, e.Packet, e.covered = ip[:header], udp[udpSize:len(udp)-icrcSize], ip[:total]
+	e.IP, e.Packet = ip[:header], udp[udpSize:len(udp)-icrcSize]
+	e.ipStart = len(frame) - len(ip)
+	e.end = e.ipStart + total
 	return true
 }
 

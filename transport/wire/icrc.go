@@ -10,34 +10,41 @@ const icrcSeed = 0x2144df1c
 
 var le = binary.LittleEndian
 
-// In each function here, b runs from an IP header of ipSize bytes to the end of the ICRC.
+// In each function here, frame ends with the ICRC and has an IP header of ipSize bytes at ipStart.
 
-func putICRC(b []byte, ipSize int) {
-	le.PutUint32(b[len(b)-icrcSize:], icrc(b, ipSize))
+func putICRC(frame []byte, ipStart, ipSize int) {
+	end := len(frame) - icrcSize
+	le.PutUint32(frame[end:], icrc(frame[:end], ipStart, ipSize))
 }
 
-func checkICRC(b []byte, ipSize int) bool {
-	return le.Uint32(b[len(b)-icrcSize:]) == icrc(b, ipSize)
+func checkICRC(frame []byte, ipStart, ipSize int) bool {
+	end := len(frame) - icrcSize
+	return le.Uint32(frame[end:]) == icrc(frame[:end], ipStart, ipSize)
 }
 
-// icrc computes the invariant CRC: that of the packet with all ones in the fields that routers
-// may change. It masks them in place and restores them, as one long CRC beats several short ones.
-func icrc(b []byte, ipSize int) uint32 {
-	// Each of three words holds some of the fields. The third spans the UDP checksum and
-	// the BTH's congestion bits.
-	const udpMask = 0xffff_0000_0000_ff00
-	first, second, third := b, b[8:], b[ipSize+6:]
-	firstMask, secondMask := uint64(0x00ff_0000_0000_0000), uint64(0xff00_ffff_0000_0000) // TOS; TTL, checksum
+// variantFields returns, for the three words that hold them, the offsets from the IP header and
+// the bits of the fields that routers may change. The ICRC takes those bits as ones.
+func variantFields(ipSize int) (offsets [3]int, masks [3]uint64) {
+	const udpMask = 0xffff_0000_0000_ff00 // The UDP checksum, and the BTH's congestion bits.
+	offsets = [3]int{0, 8, ipSize + 6}
 	if ipSize == ipv6Size {
-		firstMask, secondMask = 0x0fff_ffff_0000_00ff, 0 // Class, flow label, hop limit
+		return offsets, [3]uint64{0x0fff_ffff_0000_00ff, 0, udpMask} // Class, flow label, hop limit.
 	}
-	x, y, z := be.Uint64(first), be.Uint64(second), be.Uint64(third)
-	be.PutUint64(first, x|firstMask)
-	be.PutUint64(second, y|secondMask)
-	be.PutUint64(third, z|udpMask)
-	sum := crc32.Update(icrcSeed, crc32.IEEETable, b[:len(b)-icrcSize])
-	be.PutUint64(first, x)
-	be.PutUint64(second, y)
-	be.PutUint64(third, z)
+	return offsets, [3]uint64{0x00ff_0000_0000_0000, 0xff00_ffff_0000_0000, udpMask} // TOS; TTL, checksum.
+}
+
+// portableICRC computes the invariant CRC of b, which runs from the IP header to the pad. It masks
+// in place and restores, as one long CRC beats several short ones.
+func portableICRC(b []byte, ipSize int) uint32 {
+	offsets, masks := variantFields(ipSize)
+	var saved [3]uint64
+	for i, at := range offsets {
+		saved[i] = be.Uint64(b[at:])
+		be.PutUint64(b[at:], saved[i]|masks[i])
+	}
+	sum := crc32.Update(icrcSeed, crc32.IEEETable, b)
+	for i, at := range offsets {
+		be.PutUint64(b[at:], saved[i])
+	}
 	return sum
 }

@@ -74,7 +74,7 @@ func (r *Route) Size() int { return int(r.ipStart) + int(r.ipSize) + udpSize }
 // Seal completes a frame that holds a packet of n bytes at [Route.Size], and returns its size.
 func (r *Route) Seal(frame []byte, n int, dstMAC [6]byte) int {
 	size := r.Wrap(frame, n, dstMAC)
-	putICRC(frame[r.ipStart:size], int(r.ipSize))
+	putICRC(frame[:size], int(r.ipStart), int(r.ipSize))
 	return size
 }
 
