@@ -23,8 +23,9 @@ const (
 	minShyTime, maxShyTime = 2 * time.Millisecond, 2 * time.Second
 	// retryTime is the longest sleep while frames wait for room.
 	retryTime = 50 * time.Microsecond
-	// standByTime is how often an embedded worker checks that its client still drives it.
-	standByTime = 400 * time.Microsecond
+	// patience is how long after its last work a worker keeps a CPU that it shares with a client.
+	// An answer from the network is likely by then, and each switch costs as much as a frame.
+	patience = 25 * time.Microsecond
 )
 
 // A step is what a worker does between two passes.
@@ -39,6 +40,7 @@ const (
 // A pace is what the worker's own goroutine remembers between passes.
 type pace struct {
 	cpu                 cpu.ID
+	owed                bool // A client has been given something and has not had the CPU since.
 	lastWork, lastYield transport.Time
 	shyUntil            transport.Time
 	shyTime             time.Duration
@@ -54,16 +56,17 @@ func (w *worker) plan(worked bool) step {
 	}
 	if worked {
 		p.lastWork, p.lastYield = w.now, w.now
-		if !w.ready.empty() || !w.bells.hasClientOn(p.cpu) {
-			return stepSpin
-		}
 	}
-	switch shy := w.now < p.shyUntil; {
-	case worked && (shy || !w.delivered):
+	p.owed = p.owed || w.delivered
+	shared, shy, idle := w.bells.hasClientOn(p.cpu), w.now < p.shyUntil, w.now.Sub(p.lastWork)
+	switch {
+	case worked && (!w.ready.empty() || !shared || shy || !p.owed):
 		return stepSpin
-	case shy, w.now.Sub(p.lastWork) > spinTime:
+	case shy && (p.owed || !shared || idle > patience), idle > spinTime:
 		return stepSleep
-	case w.now.Sub(p.lastYield) > yieldInterval, w.bells.hasClientOn(p.cpu):
+	case shy:
+		return stepSpin
+	case shared && (p.owed || idle > patience), !shared && w.now.Sub(p.lastYield) > yieldInterval:
 		return stepYield
 	}
 	return stepSpin
@@ -71,6 +74,7 @@ func (w *worker) plan(worked bool) step {
 
 func (w *worker) yield() {
 	p := &w.pace
+	p.owed = false
 	before := now()
 	cpu.Yield()
 	if p.lastYield = now(); p.lastYield.Sub(before) < hogTime {
@@ -95,7 +99,7 @@ func (w *worker) sleep() {
 	w.asleep.Store(true)
 	w.status.Asleep.Store(1)
 	portQuiet, inboxQuiet := w.port.Sleep(), w.inbox.Sleep()
-	quiet := portQuiet && inboxQuiet && !w.bells.rung() && !w.driven.Load()
+	quiet := portQuiet && inboxQuiet && !w.bells.rung() && !w.lease.held.Load()
 	deadline := w.timers.next()
 	if w.hasOutput() {
 		deadline = min(deadline, w.now.Add(retryTime))
@@ -105,6 +109,7 @@ func (w *worker) sleep() {
 	w.mu.Unlock()
 
 	if quiet {
+		w.pace.owed = false
 		poll(fds, deadline)
 	}
 
@@ -148,32 +153,6 @@ func poll(fds []unix.PollFd, deadline transport.Time) {
 func (w *worker) wake() {
 	if w.asleep.Load() && w.asleep.Swap(false) {
 		w.alarm.Set()
-	}
-}
-
-// drive runs a pass for a client in the same process.
-func (w *worker) drive() {
-	if !w.driven.Load() {
-		w.driven.Store(true)
-	}
-	w.enter()
-	w.pass()
-	w.mu.Unlock()
-	w.wake() // It has to stand by, in case this pass is the client's last.
-}
-
-// rest hands back to the worker's own goroutine.
-func (w *worker) rest() {
-	w.driven.Store(false)
-	w.alarm.Set()
-}
-
-// standBy waits while a client drives the worker.
-func (w *worker) standBy() {
-	w.driven.Store(false)
-	fds := [1]unix.PollFd{{Fd: int32(w.alarm), Events: unix.POLLIN}}
-	if poll(fds[:], now().Add(standByTime)); fds[0].Revents != 0 {
-		w.alarm.Clear()
 	}
 }
 

@@ -81,6 +81,9 @@ func (v *memoryView) Store(src []byte, key ib.Key, addr uint64, need ib.Access, 
 		return false
 	}
 	writer := &q.worker.writer
+	if !more {
+		q.worker.delivered = true // A program may be watching the memory.
+	}
 	if g.process != nil {
 		return writer.store(q, src, g.process, at, more)
 	}

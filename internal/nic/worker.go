@@ -1,6 +1,7 @@
 package nic
 
 import (
+	"cmp"
 	"net/netip"
 	"sync"
 	"sync/atomic"
@@ -26,7 +27,7 @@ type worker struct {
 
 	stopped atomic.Bool
 	asleep  atomic.Bool // Its goroutine is in a sleep that the alarm has not been set for.
-	driven  atomic.Bool // A client's thread has run a pass lately.
+	lease   lease
 
 	// A worker that locks again at once would starve other goroutines for a millisecond. So they
 	// take gate first and set wanted, and the worker then waits its turn at the gate.
@@ -41,7 +42,7 @@ type worker struct {
 	local     []*link.InboxSender // To each worker, this one too.
 	backlog   bool                // The port has frames that it could not send yet.
 	stalled   bool                // The last pass had frames to send and no room for any.
-	delivered bool                // The last pass published completions.
+	delivered bool                // The last pass made a completion, or finished a message in a client's memory.
 
 	qps    map[ib.QPN]*qp
 	lastQP *qp // The last that a packet was for.
@@ -76,16 +77,15 @@ func newWorker(d *Device, index int, status *abi.WorkerStatus) (w *worker, err e
 		qps: map[ib.QPN]*qp{}, groups: map[netip.Addr][]*qp{},
 	}
 	w.fromWire, w.fromInbox = w.receiveFromWire, w.receiveFromInbox
-	if w.alarm, err = link.NewAlarm(); err != nil {
-		return nil, err
+	w.alarm, w.lease.timer, w.bells.epoll = -1, -1, -1
+	if w.alarm, err = link.NewAlarm(); err == nil {
+		w.inbox, err = link.NewInbox()
 	}
-	if w.inbox, err = link.NewInbox(); err != nil {
-		w.alarm.Close()
-		return nil, err
+	if err == nil {
+		err = cmp.Or(w.bells.open(), w.lease.open())
 	}
-	if err = w.bells.open(); err != nil {
-		w.alarm.Close()
-		w.inbox.Close()
+	if err != nil {
+		w.close()
 		return nil, err
 	}
 	return w, nil
@@ -93,13 +93,16 @@ func newWorker(d *Device, index int, status *abi.WorkerStatus) (w *worker, err e
 
 func (w *worker) close() {
 	w.alarm.Close()
-	w.inbox.Close()
+	w.lease.timer.Close()
 	w.bells.close()
+	if w.inbox != nil {
+		w.inbox.Close()
+	}
 }
 
 func (w *worker) run() {
 	for !w.stopped.Load() {
-		if w.driven.Load() {
+		if w.lease.held.Load() {
 			w.standBy()
 			continue
 		}
