@@ -28,9 +28,9 @@ type Config struct {
 	Bidirectional bool          // -b
 	Connection    string        // -c: RC, UC, UD or XRC.
 	Atomic        string        // -A: FETCH_AND_ADD or CMP_AND_SWAP.
-	QPs           int           // -q
-	IdleQPs       int           // --idle-qps: connected, and never used.
-	Verify        bool          // --verify
+	// -q, and --idle-qps: more QPs that are connected and never used.
+	QPs, IdleQPs int  //nolint:revive // The plural of QP, not a rate.
+	Verify       bool // --verify
 
 	// Of these, the smaller of the two ends' is used. 0 is the device's limit.
 	MTU   int // -m
@@ -66,7 +66,7 @@ const (
 
 	atomicSize  = 8
 	largestSize = 8 << 20 // Of -a.
-	maxQPs      = 1 << 15
+	maxLanes    = 1 << 15
 )
 
 func (c *Config) op() verbs.Op {
@@ -101,8 +101,8 @@ func (c *Config) Check() error {
 		oneOf("-A", c.Atomic, fetchAdd, compareSwap),
 		within("-s", c.Size, 0, verbs.MaxMessage),
 		within("-n", c.Iterations, 1, 1<<40),
-		within("-q", c.QPs, 1, maxQPs),
-		within("--idle-qps", c.IdleQPs, 0, maxQPs),
+		within("-q", c.QPs, 1, maxLanes),
+		within("--idle-qps", c.IdleQPs, 0, maxLanes),
 		within("-u", c.Timeout, 0, 31),
 		c.checkCombination(),
 	)

@@ -16,10 +16,10 @@ const (
 
 // wiring is what an end needs to know of the other's stage.
 type wiring struct {
-	PSN          verbs.PSN
-	QPs, Targets []verbs.QPN // Of each lane.
-	SRQ          verbs.SRQN
-	Memory       verbs.Remote
+	PSN              verbs.PSN
+	Senders, Targets []verbs.QPN // Of each lane.
+	SRQ              verbs.SRQN
+	Memory           verbs.Remote
 }
 
 // createLanes makes the QPs: first those that carry traffic, then the idle ones.
@@ -68,14 +68,14 @@ func (s *stage) connect() error {
 		mine.SRQ = s.srq.Number()
 	}
 	for _, l := range s.lanes {
-		mine.QPs, mine.Targets = append(mine.QPs, l.qp.QPN()), append(mine.Targets, l.target.QPN())
+		mine.Senders, mine.Targets = append(mine.Senders, l.qp.QPN()), append(mine.Targets, l.target.QPN())
 	}
 	reply, err := s.peer.exchange(s.ctx, message{Wiring: mine})
 	if err != nil {
 		return err
 	}
 	theirs := reply.Wiring
-	if len(theirs.QPs) != len(s.lanes) || len(theirs.Targets) != len(s.lanes) {
+	if len(theirs.Senders) != len(s.lanes) || len(theirs.Targets) != len(s.lanes) {
 		return fmt.Errorf("the %v has another number of QPs; run the same version of rxeperf at both ends", s.peer.role)
 	}
 	path := verbs.Path{Source: s.local.GID, Dest: s.remote.GID}
@@ -103,7 +103,7 @@ func (s *stage) connectLanes(path verbs.Path, psn verbs.PSN, theirs wiring) erro
 	for i, l := range s.lanes {
 		err := bringUp(l.qp, attr, theirs.Targets[i])
 		if err == nil && l.target != l.qp {
-			err = bringUp(l.target, attr, theirs.QPs[i])
+			err = bringUp(l.target, attr, theirs.Senders[i])
 		}
 		if err != nil {
 			return fmt.Errorf("connect to %v: %w", path.Dest, err)
