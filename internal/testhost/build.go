@@ -28,6 +28,10 @@ func Main(m *testing.M) {
 		defer os.RemoveAll(dir)
 		err = os.Chmod(dir, 0o755) // Some tests run the programs as another user.
 	}
+	if err == nil {
+		// With the race detector, a program otherwise sleeps for a second before it exits.
+		err = os.Setenv("GORACE", "atexit_sleep_ms=0 "+os.Getenv("GORACE"))
+	}
 	if err != nil {
 		panic(err)
 	}
