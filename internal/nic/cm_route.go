@@ -1,0 +1,184 @@
+package nic
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rxed/rxed/internal/abi"
+	"github.com/rxed/rxed/internal/cm"
+	"github.com/rxed/rxed/internal/link"
+	"github.com/rxed/rxed/transport"
+)
+
+const (
+	// The bounds on routes that no ID holds, and so on the goroutines that resolve them. Replies to
+	// strangers get only a share, so that a flood from made-up addresses cannot keep clients out.
+	maxReplyRoutes  = 256
+	maxClientRoutes = 1 << 12
+
+	// routeLinger is about how long a route outlives its last use.
+	routeLinger = 2 * time.Second
+)
+
+// A madRoute is the way to one peer's manager.
+type madRoute struct {
+	route    *route // Nil while it is being resolved.
+	holders  map[*cmID]struct{}
+	parked   []*cm.MAD // Those that wait for it to be resolved.
+	lastUsed transport.Time
+}
+
+// A routeCache holds the routes that IDs need, and for a moment those that nobody does.
+type routeCache struct {
+	byPath  map[cm.Path]*madRoute
+	held    int // How many have holders.
+	parked  int
+	sweepAt transport.Time
+	closed  bool
+}
+
+// routeFor returns the route along a path, and starts to resolve it if it is new. It returns nil
+// instead if there are limit routes already that no ID holds.
+func (m *manager) routeFor(path cm.Path, limit int) *madRoute {
+	c := &m.routes
+	r := c.byPath[path]
+	if r == nil {
+		if c.closed || len(c.byPath)-c.held >= limit {
+			return nil
+		}
+		r = &madRoute{holders: map[*cmID]struct{}{}}
+		c.byPath[path] = r
+		m.dev.running.Go(func() { m.resolve(path, r) })
+	}
+	c.touch(r)
+	return r
+}
+
+func (c *routeCache) touch(r *madRoute) {
+	if r.lastUsed = now(); len(r.holders) == 0 {
+		c.sweepAt = min(c.sweepAt, r.lastUsed.Add(routeLinger))
+	}
+}
+
+// resolve may take seconds, so it holds no lock meanwhile.
+func (m *manager) resolve(path cm.Path, r *madRoute) {
+	var found *route
+	index, err := gidIndex(m.dev.link.State(), path.Local)
+	if err == nil {
+		found, err = m.dev.resolve(abi.Path{Dest: abi.GIDOf(path.Remote), SourceIndex: index}, random32())
+	}
+	m.mu.Lock()
+	defer m.unlock()
+	c, parked := &m.routes, r.parked
+	c.parked -= len(parked)
+	if r.route, r.parked = found, nil; c.closed {
+		found.release()
+	}
+	for id := range r.holders {
+		id.routeResolved(path, err)
+	}
+	if err != nil {
+		m.lost += uint64(len(parked))
+		for id := range r.holders {
+			id.dropRoute()
+		}
+		delete(c.byPath, path)
+		return
+	}
+	for _, mad := range parked {
+		m.depart(found, mad)
+	}
+	c.touch(r)
+}
+
+// holdRoute keeps the route to an ID's peer for as long as the ID lives, so that it can always
+// say goodbye at once.
+func (id *cmID) holdRoute(path cm.Path) error {
+	m := id.manager
+	if id.route = m.routeFor(path, maxClientRoutes); id.route == nil {
+		return refuse(unix.ENOBUFS, "the device is closing, or is looking for %d peers already; try again", maxClientRoutes)
+	}
+	if id.route.holders[id] = struct{}{}; len(id.route.holders) == 1 {
+		m.routes.held++
+	}
+	return nil
+}
+
+func (id *cmID) dropRoute() {
+	r, c := id.route, &id.manager.routes
+	if r == nil {
+		return
+	}
+	if delete(r.holders, id); len(r.holders) == 0 {
+		c.held--
+	}
+	c.touch(r)
+	id.route = nil
+}
+
+// sweep releases the routes that have been idle for a while, if it is time to look.
+func (c *routeCache) sweep(t transport.Time) {
+	if t < c.sweepAt {
+		return
+	}
+	c.sweepAt = transport.Never
+	for path, r := range c.byPath {
+		switch {
+		case r.route == nil || len(r.holders) > 0:
+		case t.Sub(r.lastUsed) >= routeLinger:
+			r.route.release()
+			delete(c.byPath, path)
+		default:
+			c.sweepAt = t.Add(routeLinger / 2)
+		}
+	}
+}
+
+// close stops following the routes. They keep their last next hop, for the last goodbyes.
+func (c *routeCache) close() {
+	c.closed = true
+	for _, r := range c.byPath {
+		r.route.release()
+	}
+}
+
+func gidIndex(s *link.State, gid netip.Addr) (uint8, error) {
+	i := slices.IndexFunc(s.Addresses, func(a link.Address) bool { return a.IP == gid })
+	if i < 0 || !gid.IsValid() {
+		return 0, refuse(unix.EADDRNOTAVAIL, "%v is not an address of the device; pick one that rxe devices lists", gid)
+	}
+	return uint8(i), nil
+}
+
+// gidFor returns the GID that stands for an address. Every loopback address is the device itself,
+// whether or not its table has it.
+func gidFor(s *link.State, ip netip.Addr) netip.Addr {
+	if _, err := gidIndex(s, ip); err != nil && ip.IsLoopback() {
+		return sourceFor(s, ip)
+	}
+	return ip
+}
+
+// sourceFor returns the GID that shares the longest prefix with dest, or the zero address if none
+// is of its IP version. One of another scope than dest is a last resort.
+func sourceFor(s *link.State, dest netip.Addr) (best netip.Addr) {
+	bestScore := -1
+	for _, a := range s.Addresses {
+		if !a.IP.IsValid() || a.IP.Is4() != dest.Is4() {
+			continue
+		}
+		score := 0
+		if a.IP.IsLinkLocalUnicast() == dest.IsLinkLocalUnicast() {
+			for score = 1; netip.PrefixFrom(a.IP, score).Contains(dest); {
+				score++
+			}
+		}
+		if score > bestScore {
+			best, bestScore = a.IP, score
+		}
+	}
+	return best
+}

@@ -1,0 +1,169 @@
+package verbs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/rxed/rxed/internal/abi"
+)
+
+// ConnConfig adjusts one end of a connection. The zero value is fine.
+type ConnConfig struct {
+	// PrivateData goes to the peer's program: up to 56 bytes from [QP.Dial], and up to 196 from
+	// [ConnRequest.Accept]. No length travels, so it arrives padded with zeros.
+	PrivateData []byte
+	// MaxReads bounds the READs and atomics that are outstanding in each direction. The smaller of
+	// the two ends' values holds. 0 is 16.
+	MaxReads int
+	// Timeout is as in [QPAttr]. 0 is 17 (0.54 s) when dialing, and the peer's when accepting.
+	Timeout      uint8
+	TrafficClass uint8
+	// Source is the address to dial from. If it is zero, the GID most like the peer's is used.
+	Source netip.Addr
+}
+
+// check returns what a QP offers its peer.
+func (c *ConnConfig) check(qp *QP, dataLimit int) (abi.CMParams, error) {
+	if c.MaxReads < 0 || c.MaxReads > abi.MaxReads {
+		return abi.CMParams{}, invalid(fmt.Sprintf("MaxReads is %d; use 1 to %d", c.MaxReads, abi.MaxReads))
+	}
+	if attr, err := qp.Query(); err != nil || attr.State > StateInit {
+		return abi.CMParams{}, cmp.Or(err, invalid(fmt.Sprintf("the QP is in %v; use a new one, or move it to RESET", attr.State)))
+	}
+	reads := uint8(cmp.Or(c.MaxReads, defaultReads))
+	p := abi.CMParams{QPN: qp.number, MaxReads: reads, MaxPeerReads: reads, RetryCount: maxRetries, RNRRetry: maxRetries, SRQ: qp.config.SRQ != nil}
+	return p, checkData(c.PrivateData, dataLimit)
+}
+
+// Dial connects an RC, UC or XRC initiator QP to the listener at "host:port", and returns when it
+// is in RTS. Receives that are posted before the call are there before the peer can send.
+//
+// A refusal is a [*RejectError]. A host that is down fails with EHOSTUNREACH within seconds, and
+// one that stays silent with ETIMEDOUT after 17 s. After these, the QP can dial again.
+func (qp *QP) Dial(ctx context.Context, address string, c ConnConfig) (*Conn, error) {
+	conn, err := qp.dial(ctx, address, &c)
+	return conn, qp.dev.wrap("dial "+address, err)
+}
+
+func (qp *QP) dial(ctx context.Context, address string, c *ConnConfig) (_ *Conn, err error) {
+	if qp.config.Type == UD {
+		return nil, invalid("a UD QP has no connection; use PD.Lookup")
+	}
+	offer, err := c.check(qp, abi.CMConnectData)
+	if err != nil {
+		return nil, err
+	}
+	id, err := qp.dev.reach(ctx, qp.config.Type, address, c)
+	if err != nil {
+		return nil, err
+	}
+	defer id.closeIf(&err)
+	info, err := abi.CMQuery.Do(qp.dev.conn, abi.Object{Handle: id.handle})
+	if err != nil {
+		return nil, err
+	}
+	if err = id.tell(abi.CMConnect, offer, c.PrivateData); err != nil {
+		return nil, err
+	}
+	response, err := id.await(ctx, abi.CMConnectResponse)
+	if err != nil {
+		return nil, err
+	}
+	if err = id.ready(qp, offer); err != nil {
+		return nil, err
+	}
+	if err = id.call(abi.CMEstablish); err != nil {
+		return nil, err
+	}
+	return newConn(id, qp, info, privateData(&response)), nil
+}
+
+// ready takes a QP to RTS, with no more READs than this end has offered.
+func (id *cmID) ready(qp *QP, offer abi.CMParams) error {
+	for _, state := range []QPState{StateInit, StateRTR, StateRTS} {
+		r, err := abi.CMQPAttr.Do(id.dev.conn, abi.CMQPAttrRequest{ID: id.handle, State: state})
+		if err != nil {
+			return err
+		}
+		r.QP = qp.on(id.dev)
+		r.Attr.MaxReads, r.Attr.MaxPeerReads = min(r.Attr.MaxReads, offer.MaxReads), min(r.Attr.MaxPeerReads, offer.MaxPeerReads)
+		if _, err := abi.ModifyQP.Do(id.dev.conn, r); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A Conn is a connection that the connection manager has made between two QPs. When it ends, from
+// either side or because the peer's process has died, its QP goes to StateError and flushes.
+type Conn struct {
+	id   *cmID
+	qp   *QP
+	info abi.CMInfo
+	data []byte
+	done chan struct{}
+}
+
+func newConn(id *cmID, qp *QP, info abi.CMInfo, data []byte) *Conn {
+	c := &Conn{id, qp, info, data, make(chan struct{})}
+	go func() {
+		_, _ = id.await(context.Background(), abi.CMDisconnected) // Whatever comes is the end.
+		c.flush()
+		close(c.done)
+	}()
+	return c
+}
+
+func (c *Conn) flush() {
+	_ = c.qp.Modify(QPAttr{State: StateError}, AttrState) // It fails only if the QP is closed or reset.
+}
+
+// LocalAddr returns this end's address.
+func (c *Conn) LocalAddr() netip.AddrPort { return c.info.Local.AddrPort() }
+
+// RemoteAddr returns the peer's address.
+func (c *Conn) RemoteAddr() netip.AddrPort { return c.info.Remote.AddrPort() }
+
+// PrivateData returns what the peer has sent when it dialed or accepted, padded with zeros.
+func (c *Conn) PrivateData() []byte { return c.data }
+
+// Done returns a channel that is closed once the connection has ended and the QP has flushed.
+func (c *Conn) Done() <-chan struct{} { return c.done }
+
+// Disconnect ends the connection, and waits until the peer has confirmed that or has been silent
+// for too long. Sends that have not completed may be lost. Close must still be called.
+func (c *Conn) Disconnect(ctx context.Context) error {
+	select {
+	case <-c.done:
+		return nil
+	default:
+	}
+	c.flush()
+	if err := c.id.call(abi.CMDisconnect); err != nil && !errors.Is(err, ErrInvalid) { // That is from a Close.
+		return c.id.dev.wrap("disconnect", err)
+	}
+	select {
+	case <-c.done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Close ends the connection without waiting for the peer, whom the device goes on to tell. The QP
+// stays the caller's to close, or to reset and use again.
+func (c *Conn) Close() error {
+	select {
+	case <-c.done:
+	default:
+		c.flush() // Before the peer hears, so that it has the last ACK by then.
+	}
+	err := c.id.close()
+	if err == nil {
+		<-c.done
+	}
+	return err
+}
