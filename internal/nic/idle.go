@@ -100,7 +100,7 @@ func (w *worker) sleep() {
 	w.status.Asleep.Store(1)
 	portQuiet, inboxQuiet := w.port.Sleep(), w.inbox.Sleep()
 	quiet := portQuiet && inboxQuiet && !w.bells.rung() && !w.lease.held.Load()
-	deadline := w.timers.next()
+	deadline := min(w.timers.next(), w.injector.next())
 	if w.hasOutput() {
 		deadline = min(deadline, w.now.Add(retryTime))
 		quiet = quiet && w.stalled

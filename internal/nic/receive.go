@@ -8,22 +8,48 @@ import (
 	"github.com/rxed/rxed/transport/wire"
 )
 
+// receive takes a batch from each source, and returns the number of frames.
+func (w *worker) receive() int {
+	n := w.port.Receive(batch, w.fromWire) + w.inbox.Receive(batch, w.fromInbox)
+	if w.injector != nil {
+		n += w.receiveDelayed(w.now, 4*batch)
+	}
+	return n
+}
+
 func (w *worker) receiveFromWire(frame []byte) {
-	switch err := w.envelope.Open(frame); {
-	case err == nil:
-		w.dispatch(frame, true)
-	case errors.Is(err, wire.ErrICRC):
-		w.counters[dropICRC]++
-	default:
-		w.counters[dropMalformed]++
+	if w.capture != nil {
+		w.record(frame)
+	}
+	if w.injector != nil {
+		w.inject(frame, true)
+	} else {
+		w.accept(frame, true)
 	}
 }
 
-// receiveFromInbox takes a frame from this device, which has no ICRC or has had it checked.
 func (w *worker) receiveFromInbox(frame []byte) {
-	if w.envelope.Split(frame) {
-		w.dispatch(frame, false)
+	if w.injector != nil {
+		w.inject(frame, false)
 	} else {
+		w.accept(frame, false)
+	}
+}
+
+// accept opens a frame. One from this device has no ICRC, or has had it checked.
+func (w *worker) accept(frame []byte, fromWire bool) {
+	var err error
+	if fromWire {
+		err = w.envelope.Open(frame)
+	} else if !w.envelope.Split(frame) {
+		err = wire.ErrMalformed
+	}
+	switch {
+	case err == nil:
+		w.dispatch(frame, fromWire)
+	case errors.Is(err, wire.ErrICRC):
+		w.counters[dropICRC]++
+	default:
 		w.counters[dropMalformed]++
 	}
 }

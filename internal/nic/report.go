@@ -24,17 +24,25 @@ const (
 	dropLinkDown
 	dropInboxFull
 	dropCQOverrun
+	dropCapture
+	dropInjected
+	injectedDuplicates
+	injectedReorders
 	numCounters
 )
 
 var counterNames = [numCounters]string{
-	dropMalformed: "drop_malformed",
-	dropICRC:      "drop_icrc",
-	dropNoQP:      "drop_no_qp",
-	dropAddress:   "drop_address",
-	dropLinkDown:  "drop_link_down",
-	dropInboxFull: "drop_inbox_full",
-	dropCQOverrun: "drop_cq_overrun",
+	dropMalformed:      "drop_malformed",
+	dropICRC:           "drop_icrc",
+	dropNoQP:           "drop_no_qp",
+	dropAddress:        "drop_address",
+	dropLinkDown:       "drop_link_down",
+	dropInboxFull:      "drop_inbox_full",
+	dropCQOverrun:      "drop_cq_overrun",
+	dropCapture:        "capture_missed",
+	dropInjected:       "drop_injected",
+	injectedDuplicates: "injected_duplicates",
+	injectedReorders:   "injected_reorders",
 }
 
 func (s *session) report(r abi.ReportRequest) (abi.Empty, error) {

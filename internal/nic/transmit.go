@@ -102,12 +102,13 @@ func (w *worker) transmitFrom(q *qp, limit int) (sent int, more bool) {
 	return sent, more
 }
 
-// seal wraps the packet in a frame and counts it. Within the device it needs no ICRC.
+// seal wraps the packet in a frame and counts it. Within the device it needs no ICRC,
+// unless someone is looking.
 func (w *worker) seal(q *qp, r *route, frame []byte, n int, mac link.MAC) (size int) {
-	if r.local {
+	if r.local && w.capture == nil {
 		size = r.Wrap(frame, n, mac)
-	} else {
-		size = r.Seal(frame, n, mac)
+	} else if size = r.Seal(frame, n, mac); w.capture != nil {
+		w.record(frame[:size])
 	}
 	w.traffic.SentPackets++
 	w.traffic.SentBytes += uint64(size)

@@ -65,6 +65,9 @@ type worker struct {
 	word                [8]byte
 	discard             [link.MaxFrame]byte
 
+	capture  *capture  // Nil unless one is running,
+	injector *injector // and likewise. Both change only with the device locked too.
+
 	pace              pace
 	traffic           report.Traffic
 	counters          [numCounters]uint64
@@ -122,7 +125,7 @@ func (w *worker) run() {
 // pass does a bounded amount of each kind of work, and reports whether there was any.
 func (w *worker) pass() (worked bool) {
 	w.now, w.state, w.delivered = now(), w.dev.link.State(), false
-	received := w.port.Receive(batch, w.fromWire) + w.inbox.Receive(batch, w.fromInbox)
+	received := w.receive()
 	if received > 0 {
 		w.writer.flush()
 		w.publish()

@@ -1,0 +1,2 @@
+// Package inspect holds the tests of rxe capture and rxe fault.
+package inspect

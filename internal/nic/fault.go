@@ -1,0 +1,162 @@
+package nic
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rxed/rxed/internal/abi"
+	"github.com/rxed/rxed/transport"
+	"github.com/rxed/rxed/transport/ib"
+)
+
+func init() {
+	onDevice(abi.SetFaults, (*session).setFaults)
+	onDevice(abi.QueryFaults, (*session).queryFaults)
+	onDevice(abi.FailQP, (*session).failQP)
+}
+
+const (
+	maxFaultDelay = 10 * time.Second
+	// reorderDelay is how much longer than its neighbours a reordered frame takes.
+	reorderDelay = 200 * time.Microsecond
+	// maxDelayed is how many frames a delay line holds. Like a real queue it drops the rest.
+	maxDelayed = 4096
+)
+
+// An injector stands between a worker and the frames that it receives, and mistreats them.
+type injector struct {
+	abi.Faults
+	random *rand.Rand
+	// Each line delays all its frames equally, so each stays in order.
+	usual, late delayLine
+}
+
+type delayLine struct {
+	frames     []delayedFrame // A ring, whose buffers are kept for the next round.
+	head, tail uint
+}
+
+type delayedFrame struct {
+	due      transport.Time
+	fromWire bool
+	bytes    []byte
+}
+
+func (l *delayLine) next() transport.Time {
+	if l.head == l.tail {
+		return transport.Never
+	}
+	return l.frames[l.head%maxDelayed].due
+}
+
+func (l *delayLine) add(due transport.Time, frame []byte, fromWire bool) bool {
+	if l.tail-l.head == maxDelayed {
+		return false
+	}
+	if l.frames == nil {
+		l.frames = make([]delayedFrame, maxDelayed)
+	}
+	f := &l.frames[l.tail%maxDelayed]
+	f.due, f.fromWire, f.bytes = due, fromWire, append(f.bytes[:0], frame...)
+	l.tail++
+	return true
+}
+
+// next returns when a delayed frame is due. The injector may be nil.
+func (in *injector) next() transport.Time {
+	if in == nil {
+		return transport.Never
+	}
+	return min(in.usual.next(), in.late.next())
+}
+
+func (in *injector) happens(chance uint32) bool { return in.random.Uint32N(abi.FaultScale) < chance }
+
+// inject decides the fate of a frame. Each frame takes the same number of draws, so that a seed
+// picks the same frames whatever the other settings are.
+func (w *worker) inject(frame []byte, fromWire bool) {
+	in := w.injector
+	lost, duplicated, reordered := in.happens(in.Loss), in.happens(in.Duplicate), in.happens(in.Reorder)
+	if lost {
+		w.counters[dropInjected]++
+		return
+	}
+	line, delay, copies := &in.usual, time.Duration(in.Delay), 1
+	if reordered {
+		line, delay = &in.late, delay+reorderDelay
+		w.counters[injectedReorders]++
+	}
+	if duplicated {
+		copies++
+		w.counters[injectedDuplicates]++
+	}
+	for range copies {
+		if delay == 0 {
+			w.accept(frame, fromWire)
+		} else if !line.add(w.now.Add(delay), frame, fromWire) {
+			w.counters[dropInjected]++
+		}
+	}
+}
+
+// receiveDelayed takes up to limit of the frames that are due by the given time.
+func (w *worker) receiveDelayed(by transport.Time, limit int) (n int) {
+	for in := w.injector; n < limit && in.next() != transport.Never && in.next() <= by; n++ {
+		line := &in.usual
+		if in.late.next() < line.next() {
+			line = &in.late
+		}
+		f := &line.frames[line.head%maxDelayed]
+		line.head++
+		w.accept(f.bytes, f.fromWire)
+	}
+	return n
+}
+
+func (s *session) setFaults(f abi.Faults) (abi.Empty, error) {
+	switch {
+	case !s.privileged():
+		return abi.Empty{}, refuse(unix.EPERM, "faults hit every user's traffic; run as root or as rxed's own user, or start a private rxed --loopback")
+	case f.Delay < 0 || f.Delay > int64(maxFaultDelay):
+		return abi.Empty{}, refuse(unix.EINVAL, "the delay is %v; use 0 to %v", time.Duration(f.Delay), maxFaultDelay)
+	case max(f.Loss, f.Duplicate, f.Reorder) > abi.FaultScale:
+		return abi.Empty{}, refuse(unix.EINVAL, "a chance is above 100%%; lower it")
+	}
+	for _, w := range s.dev.workers {
+		w.do(func() {
+			w.receiveDelayed(transport.Never, 2*maxDelayed)
+			w.writer.flush()
+			if w.injector = nil; f != (abi.Faults{Seed: f.Seed}) {
+				w.injector = &injector{Faults: f, random: rand.New(rand.NewPCG(f.Seed, uint64(w.index)))}
+			}
+		})
+		w.wake() // It may have timers and ACKs from those frames.
+	}
+	return abi.Empty{}, nil
+}
+
+func (s *session) queryFaults(abi.Empty) (f abi.Faults, _ error) {
+	if in := s.dev.workers[0].injector; in != nil { // It changes only with the device locked.
+		f = in.Faults
+	}
+	return f, nil
+}
+
+func (s *session) failQP(r abi.FailRequest) (_ abi.Empty, err error) {
+	q := s.dev.qps[r.QPN]
+	switch {
+	case q == nil:
+		return abi.Empty{}, refuse(unix.ENOENT, "%s has no QP %d; see rxe qps", s.dev.name, r.QPN)
+	case !s.privileged() && q.handles[0].session.peer.Uid != s.peer.Uid:
+		return abi.Empty{}, refuse(unix.EPERM, "QP %d is another user's; run as root", r.QPN)
+	}
+	q.worker.do(func() {
+		if state := q.engine.Snapshot().State; state == ib.StateReset || state == ib.StateError {
+			err = refuse(unix.EINVAL, "QP %d is in %v; pick one that is in use", r.QPN, state)
+		}
+		q.worker.fail(q, ib.CauseInjected)
+	})
+	return abi.Empty{}, err
+}
