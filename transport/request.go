@@ -99,8 +99,6 @@ func (w *request) vet(qp *QP) (ib.Status, ib.Cause) {
 		return ib.StatusLocalLength, ib.CauseMessageTooLong
 	case w.op.atomic && length != 8:
 		return ib.StatusLocalLength, ib.CauseAtomicSize
-	case w.op.class == classAnswered && qp.attr.MaxReads == 0:
-		return ib.StatusLocalQPOperation, ib.CauseNoReadDepth
 	}
 	return ib.StatusSuccess, ib.CauseNone
 }

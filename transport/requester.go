@@ -46,8 +46,9 @@ type requester struct {
 func (r *requester) startAt(s seq) { r.unacked, r.next, r.sent, r.assigned = s, s, s, s }
 
 func (r *requester) transmit(now Time, b []byte) int {
-	// Requests that send nothing count too, or a stream of them would never return.
-	for range window {
+	// Requests that send nothing could keep coming for ever. The bound lets a full queue of them
+	// through, for returning 0 tells the owner that nothing is left until more is posted.
+	for range MaxQueueDepth {
 		w := r.due()
 		if w == nil {
 			return 0
@@ -65,7 +66,6 @@ func (r *requester) transmit(now Time, b []byte) int {
 		r.advance(now, w)
 		return n
 	}
-	r.blocked = true
 	return 0
 }
 
@@ -114,7 +114,9 @@ func (r *requester) start() bool {
 	case w.failed():
 	case w.op.class == classLocal:
 		w.status, w.cause = r.runLocal(w)
-	case len(w.SGEs) > 0 && !w.op.fetches && !allowsAll(qp.cfg.Memory, w.SGEs, 0):
+	case w.op.class == classAnswered && qp.attr.MaxReads == 0: // Not in vet, as SQD may change it.
+		w.status, w.cause = ib.StatusLocalQPOperation, ib.CauseNoReadDepth
+	case w.Flags&ib.SendInline == 0 && !w.op.fetches && !allowsAll(qp.cfg.Memory, w.SGEs, 0):
 		w.status, w.cause = ib.StatusLocalProtection, ib.CauseLocalKey
 	case qp.service == wire.UD:
 		r.assigned++
@@ -135,7 +137,7 @@ func (r *requester) mustWait(w *request) bool {
 			return true
 		}
 	}
-	if w.op.class != classAnswered {
+	if w.op.class != classAnswered || r.qp.attr.MaxReads == 0 {
 		return false
 	}
 	// A responder can tell a duplicate from a new request only within half of all PSNs.
@@ -159,7 +161,7 @@ func (r *requester) encode(w *request, b []byte) int {
 	offset := uint32(r.next-w.first) << qp.mtuShift
 	// A READ that is sent again asks only for what is missing.
 	p := wire.Packet{
-		Opcode: w.op.only, PKey: wire.DefaultPKey, DestQP: qp.attr.DestQP, PSN: r.next.psn(), SRQ: w.SRQ,
+		Opcode: w.op.only, PKey: wire.DefaultPKey, DestQP: qp.attr.DestQP, PSN: r.next.psn(), SRQ: w.SRQ & ib.Mask24,
 		Addr: w.RemoteAddr + uint64(offset), RKey: w.RKey, Length: w.length - offset,
 		Operand: w.Operand, Compare: w.Compare, Imm: w.Imm,
 	}
