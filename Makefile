@@ -7,10 +7,25 @@ LINT := $(RXED_CACHE)/golangci-lint-$(LINT_VERSION)/golangci-lint
 # "make test PACKAGES=./transport/..." tests a part.
 PACKAGES ?= ./...
 
-.PHONY: build test demo lint generate clean bin/wirelimit
+PREFIX ?= /usr/local
+
+.PHONY: build libraries install test demo lint generate clean bin/wirelimit
 
 build:
 	go build -o bin/ ./cmd/...
+	@if $(MAKE) -s -C verbs/dropin check 2>/dev/null; then $(MAKE) -s libraries; else \
+		echo '"rxe run" needs a C compiler and the headers of rdma-core 44 or later' \
+			'(apt install gcc libibverbs-dev librdmacm-dev); going on without' >&2; fi
+
+# The drop-in libibverbs and librdmacm, in bin/lib.
+libraries:
+	$(MAKE) -C verbs/dropin
+
+# Installs what "make build" has made. The libraries stay off the system's search path.
+install:
+	install -D -t $(DESTDIR)$(PREFIX)/bin $(patsubst cmd/%,bin/%,$(wildcard cmd/*))
+	if [ -d bin/lib ]; then install -d $(DESTDIR)$(PREFIX)/lib/rxed && \
+		cp -P --remove-destination bin/lib/lib* $(DESTDIR)$(PREFIX)/lib/rxed; fi
 
 test:
 	scripts/setup
@@ -24,7 +39,7 @@ lint: $(LINT)
 	@files=$$(gofmt -l .) && test -z "$$files" || { echo "run gofmt -w on:" $$files; exit 1; }
 	go vet ./...
 	$(LINT) run --allow-parallel-runners
-	shellcheck scripts/* .ci/run
+	shellcheck scripts/* .ci/run verbs/dropin/exports
 
 # Needs clang, llvm and libbpf-dev. The results are committed.
 generate:

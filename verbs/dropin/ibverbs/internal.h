@@ -1,0 +1,241 @@
+// libibverbs as a client of rxed.
+//
+// Each public structure is the first member of one of ours. Control verbs are calls on the
+// context's connection; posting and polling touch only the rings that the daemon shares.
+#pragma once
+
+#include <sys/param.h>
+#include <sys/queue.h>
+#include <time.h>
+
+#include "shared.h"
+
+// The only port of every device.
+#define PORT 1
+
+struct device {
+	struct ibv_device verbs;
+	void *vendor_data[8]; // Vendors' libraries look here to see whether the device is theirs.
+	uint32_t index;
+	uint64_t guid;
+	struct device *next;
+};
+
+// How a client gets the attention of the workers. Each array has an element for each of them.
+struct doorbells {
+	uint32_t workers;
+	struct rxed_worker_status *status;
+	struct rxed_doorbell *bells;
+	int kicks[RXED_MAX_WORKERS];
+	_Atomic uint32_t cpu; // What the bells say.
+};
+
+struct context {
+	struct verbs_context verbs;
+	struct rxed_conn conn;
+	struct doorbells doorbells;
+	LIST_ENTRY(context) open;
+	atomic_bool fatal_reported;
+	atomic_int users; // The program until it closes the device, and threads that wait for events.
+
+	pthread_mutex_t lock; // Guards the rest.
+	void *sources;        // A search tree of struct event_source.
+	LIST_HEAD(, mr) on_demand;
+	bool memory_attached;
+};
+
+// The client's view of a ring in shared memory.
+struct ring {
+	struct rxed_ring_header *header; // NULL if there is no such ring.
+	uint32_t slots, stride;
+};
+
+// A ring that the client posts to.
+struct work_queue {
+	pthread_mutex_t lock;
+	struct ring ring;
+	uint32_t tail;
+	uint32_t head; // The device's, as last seen.
+	uint32_t max_sge;
+};
+
+struct mapping {
+	void *start;
+	size_t size;
+};
+
+// What a CQ, a QP or an SRQ needs for its events to find it, and to outlive them.
+struct event_source {
+	uint32_t handle;
+	void *object;
+	uint32_t unacknowledged; // The context's lock guards it.
+	pthread_cond_t acknowledged;
+};
+
+struct cq {
+	union {
+		struct ibv_cq verbs;
+		struct ibv_cq_ex extended;
+	};
+	struct event_source source;
+	pthread_mutex_t lock; // Guards the rest.
+	struct mapping mapping;
+	struct ring ring;
+	uint32_t head;
+	int64_t next_check;                  // When an idle queue asks whether the daemon is alive; 0 while it is busy.
+	const struct rxed_cq_entry *current; // Between ibv_start_poll and ibv_end_poll.
+};
+
+// The requests between ibv_wr_start and ibv_wr_complete.
+struct batch {
+	uint32_t count;
+	struct rxed_send_entry *last;
+	int error;
+};
+
+struct qp {
+	union {
+		struct ibv_qp verbs;
+		struct ibv_qp_ex extended;
+	};
+	struct event_source source;
+	struct ibv_qp_cap cap;
+	bool signal_all, is_extended;
+	uint32_t worker, doorbell;
+	struct mapping mapping;
+	struct work_queue send, recv;
+	struct batch batch; // The send queue's lock guards it.
+};
+
+struct srq {
+	struct ibv_srq verbs;
+	struct event_source source;
+	uint32_t number; // 0 unless it is for XRC.
+	struct mapping mapping;
+	struct work_queue queue;
+};
+
+struct channel {
+	struct ibv_comp_channel verbs;
+	uint32_t handle;
+};
+
+struct xrcd {
+	struct ibv_xrcd verbs;
+	uint32_t handle;
+};
+
+static inline struct context *context_of(struct ibv_context *context)
+{
+	return container_of(context, struct context, verbs.context);
+}
+
+static inline struct rxed_conn *conn_of(struct ibv_context *context)
+{
+	return &context_of(context)->conn;
+}
+
+// Returns the handle of an object that may be NULL. On another context the number could name
+// something else, so there it is one that names nothing.
+#define HANDLE_ON(owner, object) (!(object) ? 0 : (object)->context == (owner) ? (object)->handle : UINT32_MAX)
+
+static inline uint32_t xrcd_handle_on(struct ibv_context *context, struct ibv_xrcd *xrcd)
+{
+	return !xrcd ? 0 : xrcd->context == context ? ((struct xrcd *)xrcd)->handle : UINT32_MAX;
+}
+
+static inline void *slot_of(const struct ring *ring, uint32_t index)
+{
+	return (char *)(ring->header + 1) + (size_t)(index & (ring->slots - 1)) * ring->stride;
+}
+
+static inline int64_t nanoseconds(clockid_t clock)
+{
+	struct timespec now;
+	clock_gettime(clock, &now);
+	return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
+
+// ah.c
+int path_from_attr(struct rxed_path *path, const struct ibv_ah_attr *attr);
+struct ibv_ah_attr attr_from_path(const struct rxed_path *path);
+
+// context.c
+void release_context(struct context *context);
+bool daemon_is_gone(struct context *context);
+
+// cq.c
+struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr);
+
+// doorbell.c
+int open_doorbells(struct doorbells *doorbells, uint32_t workers, const int *fds);
+void close_doorbells(struct doorbells *doorbells);
+void ring_doorbell(struct doorbells *doorbells, uint32_t worker, uint32_t number);
+bool give_way(struct doorbells *doorbells);
+
+// event.c
+int add_source(struct ibv_context *context, struct event_source *source, uint32_t handle, void *object);
+int destroy_source(struct ibv_context *context, struct event_source *source);
+
+// mr.c
+int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags, struct ibv_sge *list,
+              uint32_t count);
+
+// mw.c
+struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type);
+int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind);
+int dealloc_mw(struct ibv_mw *mw);
+
+// pd.c
+struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr);
+int dealloc_td(struct ibv_td *td);
+struct ibv_pd *alloc_parent_domain(struct ibv_context *context, struct ibv_parent_domain_init_attr *attr);
+
+// poll.c
+int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc);
+int req_notify_cq(struct ibv_cq *cq, int solicited_only);
+void add_extended_polling(struct ibv_cq_ex *cq);
+
+// post.c
+int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
+int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+int begin_send(struct qp *qp, uint32_t earlier, struct rxed_send_entry **entry);
+int put_sges(struct qp *qp, struct rxed_send_entry *entry, const struct ibv_sge *list, size_t count);
+int append_inline(struct qp *qp, struct rxed_send_entry *entry, const void *data, size_t size);
+void put_bind(struct rxed_send_entry *entry, uint32_t rkey, const struct ibv_mw_bind_info *info);
+void publish_sends(struct qp *qp, uint32_t count);
+
+// The flags of a request that the device takes as they are.
+#define PLAIN_SEND_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED)
+
+// qp.c
+struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
+struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr);
+
+// query.c
+int query_device_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
+                    struct ibv_device_attr_ex *attr, size_t size);
+int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr, size_t size);
+int query_rt_values(struct ibv_context *context, struct ibv_values_ex *values);
+enum ibv_mtu mtu_from_bytes(uint32_t bytes);
+
+// ring.c
+size_t ring_end(const struct rxed_ring_layout *layout);
+struct ring ring_in(const struct mapping *mapping, const struct rxed_ring_layout *layout);
+int map_shared(struct mapping *mapping, int fd, size_t size);
+void unmap_shared(struct mapping *mapping);
+int move_ring(struct mapping *mapping, struct ring *ring, int fd, const struct rxed_ring_layout *layout);
+void *abandon(struct ibv_context *context, uint32_t handle, struct mapping *mapping, void *object);
+
+// srq.c
+struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr);
+int get_srq_num(struct ibv_srq *srq, uint32_t *number);
+
+// wr.c
+int check_send_ops(enum ibv_qp_type type, uint64_t ops);
+void add_extended_posting(struct ibv_qp_ex *qp);
+
+// xrcd.c
+struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr);
+int close_xrcd(struct ibv_xrcd *xrcd);
