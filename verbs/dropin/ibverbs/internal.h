@@ -194,6 +194,7 @@ struct ibv_pd *alloc_parent_domain(struct ibv_context *context, struct ibv_paren
 // poll.c
 int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc);
 int req_notify_cq(struct ibv_cq *cq, int solicited_only);
+void discard_completions(const struct ibv_qp *qp);
 void add_extended_polling(struct ibv_cq_ex *cq);
 
 // post.c

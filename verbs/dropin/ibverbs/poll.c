@@ -52,6 +52,31 @@ static void unlock(struct cq *cq)
 	pthread_mutex_unlock(&cq->lock);
 }
 
+// Takes a QP's completions out of a queue. The others close up towards the tail.
+static void discard(struct cq *cq, uint32_t qpn)
+{
+	pthread_mutex_lock(&cq->lock);
+	uint32_t kept = cq->head + waiting(cq);
+	for (uint32_t i = kept; i-- != cq->head;) {
+		const struct rxed_cq_entry *entry = slot_of(&cq->ring, i);
+		if (entry->qpn != qpn)
+			memmove(slot_of(&cq->ring, --kept), entry, sizeof *entry);
+	}
+	cq->head = kept;
+	unlock(cq);
+}
+
+// Follows the reset or the end of a QP. With hardware its completions vanish then, and programs rely on that.
+void discard_completions(const struct ibv_qp *qp)
+{
+	if (conn_of(qp->context)->lost) // After a fork they are the parent's.
+		return;
+	if (qp->send_cq)
+		discard((struct cq *)qp->send_cq, qp->qp_num);
+	if (qp->recv_cq && qp->recv_cq != qp->send_cq)
+		discard((struct cq *)qp->recv_cq, qp->qp_num);
+}
+
 static unsigned int flags_of(const struct rxed_cq_entry *entry)
 {
 	return entry->flags & (IBV_WC_GRH | IBV_WC_WITH_IMM | IBV_WC_WITH_INV);

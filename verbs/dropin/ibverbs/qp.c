@@ -132,6 +132,7 @@ int ibv_destroy_qp(struct ibv_qp *verbs)
 	struct qp *qp = (struct qp *)verbs;
 	if (destroy_source(verbs->context, &qp->source))
 		return errno;
+	discard_completions(verbs);
 	unmap_shared(&qp->mapping);
 	free(qp);
 	return 0;
