@@ -5,6 +5,7 @@
 // worker, which is the destination QP number modulo the number of workers. Worker 0 gets QPs 0
 // and 1, the multicast QP, and packets too short to name a QP. All else goes on to the
 // kernel, and so do IP fragments and packets with IP options, which RoCEv2 does not allow.
+// Given a list of source networks, the program drops what it would take from any other source.
 //
 // The program is attached through a bpf_link, so it is detached when the process ends. It never
 // displaces another program.
@@ -28,6 +29,7 @@ const (
 	MaxWorkers   = 256
 	MaxQueues    = 1024
 	MaxAddresses = 2048 // Unicast addresses and multicast groups together.
+	MaxNetworks  = 4096 // Allowed source networks.
 )
 
 // A Program is one loaded copy of the XDP program, for one interface. Apart from the Attach
@@ -43,20 +45,26 @@ type Counters struct {
 	Steered uint64 // Handed to a socket, which counts it if it has no room.
 	Passed  uint64 // Left to the kernel.
 	Failed  uint64 // Dropped, because their queue had no socket.
+	Denied  uint64 // Dropped, because their source is not allowed.
 }
 
-// Load loads a program that has no address, socket or interface yet.
-func Load(workers int) (*Program, error) {
+// Load loads a program that has no address, socket or interface yet. If any networks are given,
+// it takes packets from those only.
+func Load(workers int, allowed ...netip.Prefix) (*Program, error) {
 	if workers < 1 || workers > MaxWorkers {
 		return nil, fmt.Errorf("load XDP program: %w: %d workers; use 1 to %d", unix.EINVAL, workers, MaxWorkers)
+	}
+	sources, err := toNetworks(allowed)
+	if err != nil {
+		return nil, fmt.Errorf("load XDP program: %w", err)
 	}
 	// Only kernels before 5.11 charge maps to this limit. If it stays too low, loading fails.
 	_ = rlimit.RemoveMemlock()
 
 	p := &Program{workers: workers}
-	err := p.load(true)
+	err = p.load(sources, true)
 	if errors.Is(err, unix.EINVAL) { // Kernels before 5.18 know no multi-buffer programs.
-		err = p.load(false)
+		err = p.load(sources, false)
 	}
 	if errors.Is(err, unix.EPERM) {
 		return nil, fmt.Errorf("load XDP program: %w: run as root, or grant CAP_BPF and CAP_NET_ADMIN", unix.EPERM)
@@ -70,7 +78,7 @@ func Load(workers int) (*Program, error) {
 	return p, nil
 }
 
-func (p *Program) load(multiBuffer bool) error {
+func (p *Program) load(sources []ebpf.MapKV, multiBuffer bool) error {
 	spec, err := loadSteer()
 	if err != nil {
 		return err
@@ -78,6 +86,11 @@ func (p *Program) load(multiBuffer bool) error {
 	if err := spec.Variables[steerVarWorkers].Set(uint32(p.workers)); err != nil {
 		return err
 	}
+	if err := spec.Variables[steerVarCheckSource].Set(uint32(min(len(sources), 1))); err != nil {
+		return err
+	}
+	spec.Maps[steerMapAllowed].MaxEntries = MaxNetworks
+	spec.Maps[steerMapAllowed].Contents = sources
 	spec.Maps[steerMapSockets].MaxEntries = uint32(MaxQueues * p.workers)
 	spec.Maps[steerMapAddresses].MaxEntries = MaxAddresses
 	if !multiBuffer {
@@ -152,6 +165,7 @@ func (p *Program) Counters() (Counters, error) {
 		total.Steered += c.Steered
 		total.Passed += c.Passed
 		total.Failed += c.Failed
+		total.Denied += c.Denied
 	}
 	return total, nil
 }

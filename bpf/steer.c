@@ -18,6 +18,7 @@
 #define QPN_MULTICAST 0xffffff
 #define QPN_MANAGEMENT 1
 #define KERNEL (-1) // In place of a worker
+#define NOBODY (-2) // Likewise
 
 struct vlan_tag {
 	__be16 control;
@@ -36,14 +37,25 @@ struct address {
 	__be32 words[4];
 };
 
+// The version is part of the prefix, so that no network of one version holds sources of the other.
+struct network {
+	__u32 prefix_bits;
+	__u32 version;
+	struct address address;
+};
+
+#define WHOLE_PREFIX (8 * (sizeof(struct network) - sizeof(__u32)))
+
 struct counters {
 	__u64 steered;
 	__u64 passed;
 	__u64 failed;
+	__u64 denied;
 };
 
-// Set by the loader, like the sizes of the first two maps.
+// Set by the loader, like the sizes of the first three maps.
 const volatile __u32 workers = 1;
+const volatile __u32 check_source = 0; // If it stays 0, the verifier removes the check.
 
 // Indexed by queue * workers + worker, since a socket only takes frames of its own queue.
 struct {
@@ -58,6 +70,13 @@ struct {
 	__type(key, struct address);
 	__type(value, __u8);
 } addresses SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_LPM_TRIE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, struct network);
+	__type(value, __u8);
+} allowed SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
@@ -78,8 +97,8 @@ static __always_inline __u32 qp_worker(struct udphdr *udp, void *end)
 	return qpn % workers;
 }
 
-// Each of the following returns the worker for a packet, or KERNEL. None tests a packet pointer
-// for NULL or adds a variable to one, which the verifier allows only with CAP_PERFMON.
+// Each of the following returns the worker for a packet, or KERNEL, or NOBODY. None tests a packet
+// pointer for NULL or adds a variable to one, which the verifier allows only with CAP_PERFMON.
 
 static __always_inline int udp_worker(struct udphdr *udp, void *end, struct address *destination)
 {
@@ -98,7 +117,11 @@ static __always_inline int ipv4_worker(struct iphdr *ip, void *end)
 	if (ip->ihl != sizeof(*ip) / 4 || ip->frag_off & bpf_htons(IP_FRAGMENT_BITS))
 		return KERNEL;
 	struct address destination = { { 0, 0, bpf_htonl(0xffff), ip->daddr } };
-	return udp_worker((void *)(ip + 1), end, &destination);
+	int worker = udp_worker((void *)(ip + 1), end, &destination);
+	if (!check_source || worker == KERNEL)
+		return worker;
+	struct network source = { WHOLE_PREFIX, 4, { { ip->saddr } } };
+	return bpf_map_lookup_elem(&allowed, &source) ? worker : NOBODY;
 }
 
 static __always_inline int ipv6_worker(struct ipv6hdr *ip, void *end)
@@ -107,7 +130,12 @@ static __always_inline int ipv6_worker(struct ipv6hdr *ip, void *end)
 		return KERNEL;
 	struct address destination;
 	__builtin_memcpy(&destination, &ip->daddr, sizeof(destination));
-	return udp_worker((void *)(ip + 1), end, &destination);
+	int worker = udp_worker((void *)(ip + 1), end, &destination);
+	if (!check_source || worker == KERNEL)
+		return worker;
+	struct network source = { .prefix_bits = WHOLE_PREFIX, .version = 6 };
+	__builtin_memcpy(&source.address, &ip->saddr, sizeof(source.address));
+	return bpf_map_lookup_elem(&allowed, &source) ? worker : NOBODY;
 }
 
 static __always_inline int ethernet_worker(struct ethhdr *ethernet, void *end)
@@ -142,6 +170,10 @@ int rxed_steer(struct xdp_md *frame)
 	if (worker == KERNEL) {
 		count->passed++;
 		return XDP_PASS;
+	}
+	if (worker == NOBODY) {
+		count->denied++;
+		return XDP_DROP;
 	}
 	int action = bpf_redirect_map(&sockets, frame->rx_queue_index * workers + worker, XDP_DROP);
 	if (action == XDP_REDIRECT)

@@ -16,11 +16,13 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	steerMapAddresses  = "addresses"
-	steerMapCounts     = "counts"
-	steerMapSockets    = "sockets"
-	steerProgRxedSteer = "rxed_steer"
-	steerVarWorkers    = "workers"
+	steerMapAddresses   = "addresses"
+	steerMapAllowed     = "allowed"
+	steerMapCounts      = "counts"
+	steerMapSockets     = "sockets"
+	steerProgRxedSteer  = "rxed_steer"
+	steerVarCheckSource = "check_source"
+	steerVarWorkers     = "workers"
 )
 
 // loadSteer returns the embedded CollectionSpec for steer.
@@ -73,6 +75,7 @@ type steerProgramSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type steerMapSpecs struct {
 	Addresses *ebpf.MapSpec `ebpf:"addresses"`
+	Allowed   *ebpf.MapSpec `ebpf:"allowed"`
 	Counts    *ebpf.MapSpec `ebpf:"counts"`
 	Sockets   *ebpf.MapSpec `ebpf:"sockets"`
 }
@@ -81,7 +84,8 @@ type steerMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type steerVariableSpecs struct {
-	Workers *ebpf.VariableSpec `ebpf:"workers"`
+	CheckSource *ebpf.VariableSpec `ebpf:"check_source"`
+	Workers     *ebpf.VariableSpec `ebpf:"workers"`
 }
 
 // steerObjects contains all objects after they have been loaded into the kernel.
@@ -105,6 +109,7 @@ func (o *steerObjects) Close() error {
 // It can be passed to loadSteerObjects or ebpf.CollectionSpec.LoadAndAssign.
 type steerMaps struct {
 	Addresses *ebpf.Map `ebpf:"addresses"`
+	Allowed   *ebpf.Map `ebpf:"allowed"`
 	Counts    *ebpf.Map `ebpf:"counts"`
 	Sockets   *ebpf.Map `ebpf:"sockets"`
 }
@@ -112,6 +117,7 @@ type steerMaps struct {
 func (m *steerMaps) Close() error {
 	return _SteerClose(
 		m.Addresses,
+		m.Allowed,
 		m.Counts,
 		m.Sockets,
 	)
@@ -121,7 +127,8 @@ func (m *steerMaps) Close() error {
 //
 // It can be passed to loadSteerObjects or ebpf.CollectionSpec.LoadAndAssign.
 type steerVariables struct {
-	Workers *ebpf.Variable `ebpf:"workers"`
+	CheckSource *ebpf.Variable `ebpf:"check_source"`
+	Workers     *ebpf.Variable `ebpf:"workers"`
 }
 
 // steerPrograms contains all programs after they have been loaded into the kernel.

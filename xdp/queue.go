@@ -63,6 +63,12 @@ func (c Config) check() error {
 // frameChunks is the number of chunks that a frame is built in.
 func (c Config) frameChunks() int { return (c.MaxFrame + ChunkSize - 1) / ChunkSize }
 
+// LockedMemory returns the size of the packet memory in bytes. Without CAP_IPC_LOCK it counts
+// against the user's memlock limit.
+func (c Config) LockedMemory() int {
+	return (c.ReceiveChunks + c.SendFrames*c.frameChunks()) * ChunkSize
+}
+
 // ringSize rounds up to a power of two.
 func ringSize(slots int) int { return 1 << bits.Len(uint(slots-1)) }
 
@@ -127,7 +133,7 @@ func (q *Queue) openOwner(c Config, multiBuffer bool) error {
 	if err != nil {
 		return err
 	}
-	if q.memory, err = allocate(c.ReceiveChunks + c.SendFrames*c.frameChunks()); err != nil {
+	if q.memory, err = allocate(c.LockedMemory()); err != nil {
 		return err
 	}
 	if err := s.registerUMEM(q.memory); err != nil {
@@ -146,10 +152,10 @@ func (q *Queue) openOwner(c Config, multiBuffer bool) error {
 	return bindOwner(s, c, multiBuffer)
 }
 
-func allocate(chunks int) ([]byte, error) {
-	memory, err := unix.Mmap(-1, 0, chunks*ChunkSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+func allocate(size int) ([]byte, error) {
+	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
-		return nil, fmt.Errorf("allocate UMEM of %d KiB: %w", chunks*ChunkSize>>10, err)
+		return nil, fmt.Errorf("allocate UMEM of %d KiB: %w", size>>10, err)
 	}
 	// Huge pages save a TLB miss for each frame, but small ones work too.
 	_ = unix.Madvise(memory, unix.MADV_HUGEPAGE)

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rxed/rxed/internal/dial"
+	"github.com/rxed/rxed/internal/version"
 )
 
 func main() {
@@ -22,7 +23,7 @@ func main() {
 var moreCommands []func(socket *string) *cobra.Command
 
 func command() *cobra.Command {
-	root := &cobra.Command{Use: "rxe", Short: "Inspect and try out rxed", SilenceUsage: true, SilenceErrors: true}
+	root := &cobra.Command{Use: "rxe", Short: "Inspect and try out rxed", Version: version.String(), SilenceUsage: true, SilenceErrors: true}
 	socket := root.PersistentFlags().String("socket", "", "`PATH` of rxed's control socket (default $RXED_SOCKET, else "+dial.DefaultSocket+")")
 	root.AddCommand(
 		devicesCommand(socket),

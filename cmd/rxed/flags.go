@@ -2,11 +2,56 @@ package main
 
 import (
 	"fmt"
+	"net/netip"
+	"os"
 	"strconv"
 	"strings"
 
+	"github.com/spf13/pflag"
 	"go.uber.org/zap/zapcore"
 )
+
+// readEnvironment sets each flag that the command line has left out from its variable, unless
+// that is empty.
+func readEnvironment(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(f *pflag.Flag) {
+		variable := "RXED_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+		value := os.Getenv(variable)
+		if err != nil || value == "" || f.Changed || f.Name == "help" || f.Name == "version" {
+			return
+		}
+		if err = f.Value.Set(value); err != nil {
+			err = fmt.Errorf("invalid value %q in %s: %w", value, variable, err)
+		}
+	})
+	return err
+}
+
+// A networkList is a flag of networks and single addresses, parted by commas. It may be repeated.
+type networkList []netip.Prefix
+
+func (l *networkList) Type() string { return "CIDR,..." }
+
+func (l *networkList) String() string { return commas(*l) }
+
+func (l *networkList) Set(text string) error {
+	for item := range strings.SplitSeq(text, ",") {
+		item = strings.TrimSpace(item)
+		network, err := netip.ParsePrefix(item)
+		if ip, notAddress := netip.ParseAddr(item); notAddress == nil {
+			network, err = ip.Prefix(ip.BitLen())
+		}
+		if err != nil {
+			return fmt.Errorf("%q is no network or address; write a list such as 192.0.2.0/24,2001:db8::1", item)
+		}
+		*l = append(*l, network)
+	}
+	return nil
+}
+
+func commas[T int | netip.Prefix](list []T) string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(list), "[]"), " ", ",")
+}
 
 // maxCPUs is what an affinity mask holds.
 const maxCPUs = 1024
@@ -16,9 +61,7 @@ type cpuList []int
 
 func (l *cpuList) Type() string { return "LIST" }
 
-func (l *cpuList) String() string {
-	return strings.ReplaceAll(strings.Trim(fmt.Sprint([]int(*l)), "[]"), " ", ",")
-}
+func (l *cpuList) String() string { return commas(*l) }
 
 func (l *cpuList) Set(text string) error {
 	*l = nil

@@ -14,6 +14,7 @@ import (
 
 	"github.com/rxed/rxed/internal/daemon"
 	"github.com/rxed/rxed/internal/dial"
+	"github.com/rxed/rxed/internal/version"
 )
 
 func main() {
@@ -32,12 +33,18 @@ func command() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rxed (--iface NAME | --loopback)",
 		Short: "A RoCEv2 NIC in software",
+		Long: `A RoCEv2 NIC in software.
+Each flag can also be set in the environment: --xdp-mode as RXED_XDP_MODE, and so on. The flag wins.`,
+		Version: version.String(),
 		Example: `  sudo rxed --iface eth0
   rxed --loopback --socket /tmp/rxed.sock`,
 		Args:          cobra.NoArgs,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := readEnvironment(cmd.Flags()); err != nil {
+				return err
+			}
 			config.Socket, config.Log = dial.Socket(config.Socket), newLogger(level.Level)
 			return daemon.Run(cmd.Context(), config)
 		},
@@ -46,10 +53,14 @@ func command() *cobra.Command {
 	f.StringSliceVar(&config.Interfaces, "iface", nil, "serve RDMA on the Ethernet interface `NAME`; repeat it for more devices")
 	f.BoolVar(&config.Loopback, "loopback", false, "serve one device for local connections, with no interface and no privilege")
 	f.StringVar(&config.Socket, "socket", "", "`PATH` of the control socket (default $RXED_SOCKET, else "+dial.DefaultSocket+")")
+	f.StringVar(&config.Group, "group", "", "let the members of `GROUP`, a name or a number, use the socket too")
+	f.Var((*networkList)(&config.Allow), "allow", "take packets only from these networks, such as 192.0.2.0/24,2001:db8::/32")
 	f.IntVar(&config.Workers, "workers", 1, "worker threads for each device")
 	f.Var((*cpuList)(&config.CPUs), "cpus", "pin the workers to these CPUs, such as 2,4-7")
 	f.Var(&config.XDPMode, "xdp-mode", "auto, native or generic")
 	f.BoolVar(&config.ZeroCopy, "zero-copy", false, "use zero-copy AF_XDP, which needs driver support and is untested")
+	f.StringVar(&config.Metrics, "metrics", "", "serve /metrics and /healthz over HTTP at `ADDR`, such as localhost:9479")
+	f.BoolVar(&config.Profiling, "pprof", false, "serve /debug/pprof/ at the --metrics address too")
 	f.Var(&level, "log-level", "debug, info, warn or error")
 	return cmd
 }

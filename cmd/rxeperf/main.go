@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rxed/rxed/bench"
+	"github.com/rxed/rxed/internal/version"
 	"github.com/rxed/rxed/verbs"
 	"github.com/rxed/rxed/verbs/embedded"
 )
@@ -30,8 +31,9 @@ func main() {
 
 func command() *cobra.Command {
 	root := &cobra.Command{
-		Use:   "rxeperf",
-		Short: "Measure RDMA bandwidth and latency between two hosts",
+		Use:     "rxeperf",
+		Short:   "Measure RDMA bandwidth and latency between two hosts",
+		Version: version.String(),
 		Example: `  rxeperf write-bw -D 5             on the server
   rxeperf write-bw -D 5 192.0.2.1   on the client`,
 		SilenceUsage:       true,

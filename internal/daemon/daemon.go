@@ -2,9 +2,11 @@
 package daemon
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
 
 	"go.uber.org/zap"
 
@@ -12,6 +14,7 @@ import (
 	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/link/ethernet"
 	"github.com/rxed/rxed/internal/link/loopback"
+	"github.com/rxed/rxed/internal/monitor"
 	"github.com/rxed/rxed/internal/nic"
 )
 
@@ -20,47 +23,71 @@ type Config struct {
 	Interfaces []string
 	Loopback   bool
 	Socket     string
-	Workers    int   // Of each device.
-	CPUs       []int // Dealt out to the workers in turn.
+	Group      string         // Whose members may use the socket too, by name or number.
+	Allow      []netip.Prefix // The networks that packets may come from. Empty allows all.
+	Workers    int            // Of each device.
+	CPUs       []int          // Dealt out to the workers in turn.
 	XDPMode    ethernet.XDPMode
 	ZeroCopy   bool
+	Metrics    string // Where to serve HTTP, or "" for nowhere.
+	Profiling  bool   // Serve pprof there too.
 	Log        *zap.Logger
+}
+
+func (c Config) check() error {
+	switch {
+	case c.Loopback == (len(c.Interfaces) > 0):
+		return errors.New("say where to run: give either --iface NAME or --loopback")
+	case len(slices.Compact(slices.Sorted(slices.Values(c.Interfaces)))) < len(c.Interfaces):
+		return errors.New("--iface names an interface twice; name each once")
+	case c.Workers < 1 || c.Workers > abi.MaxWorkers:
+		return fmt.Errorf("--workers is %d; use 1 to %d", c.Workers, abi.MaxWorkers)
+	case c.Loopback && len(c.Allow) > 0:
+		return errors.New("a loopback device takes no packets from a network; leave out --allow")
+	case c.Profiling && c.Metrics == "":
+		return errors.New("--pprof has no address to serve at; add --metrics ADDR")
+	}
+	return nil
 }
 
 // A Daemon serves devices on a control socket.
 type Daemon struct {
-	socket  *controlSocket
+	config  Config
+	devices []*nic.Device
 	server  *nic.Server
-	stopped chan struct{}
+	socket  *controlSocket
+	monitor *monitor.Server // Nil unless it was asked for.
+	serving sync.WaitGroup
 }
 
-// Start returns once clients can connect.
+// Start returns once clients can connect. Unlike [Run] it leaves the process as it is.
 func Start(c Config) (*Daemon, error) {
-	switch {
-	case c.Loopback == (len(c.Interfaces) > 0):
-		return nil, errors.New("say where to run: give either --iface NAME or --loopback")
-	case c.Workers < 1 || c.Workers > abi.MaxWorkers:
-		return nil, fmt.Errorf("--workers is %d; use 1 to %d", c.Workers, abi.MaxWorkers)
+	d, err := open(c)
+	if err != nil {
+		return nil, err
 	}
+	d.serve()
+	return d, nil
+}
+
+// open does all that takes privilege, and answers nobody yet.
+func open(c Config) (d *Daemon, err error) {
+	if err := c.check(); err != nil {
+		return nil, err
+	}
+	d = &Daemon{config: c}
 	// The devices come first: what is wrong with an interface says more than a taken socket does.
-	devices, err := openDevices(c)
-	d := &Daemon{server: nic.NewServer(c.Log, devices...), stopped: make(chan struct{})}
+	d.devices, err = openDevices(c)
+	d.server = nic.NewServer(c.Log, d.devices...)
 	if err == nil {
-		d.socket, err = listen(c.Socket)
+		d.socket, err = listen(c.Socket, c.Group)
+	}
+	if err == nil && c.Metrics != "" {
+		d.monitor, err = monitor.Listen(monitor.Config{Address: c.Metrics, Profiling: c.Profiling, Devices: d.devices, Log: c.Log})
 	}
 	if err != nil {
-		return nil, errors.Join(err, d.server.Close())
+		return nil, errors.Join(err, d.Close())
 	}
-	go func() {
-		defer close(d.stopped)
-		d.server.Serve(d.socket.listener)
-	}()
-	for _, device := range devices {
-		row := device.Describe()
-		c.Log.Info("device started", zap.String("device", row.Name), zap.String("interface", row.Interface),
-			zap.String("mode", row.Mode), zap.Int("workers", row.Workers), zap.Uint32("path_mtu", uint32(row.MTU)))
-	}
-	c.Log.Info("ready", zap.String("socket", c.Socket))
 	return d, nil
 }
 
@@ -71,7 +98,9 @@ func openDevices(c Config) (devices []*nic.Device, err error) {
 		if c.Loopback {
 			l, err = loopback.Open(c.Log)
 		} else {
-			l, err = ethernet.Open(ethernet.Config{Interface: c.Interfaces[i], Workers: c.Workers, Mode: c.XDPMode, ZeroCopy: c.ZeroCopy, Log: c.Log})
+			l, err = ethernet.Open(ethernet.Config{
+				Interface: c.Interfaces[i], Workers: c.Workers, Mode: c.XDPMode, ZeroCopy: c.ZeroCopy, Allow: c.Allow, Log: c.Log,
+			})
 		}
 		if err != nil {
 			return devices, err
@@ -89,20 +118,30 @@ func openDevices(c Config) (devices []*nic.Device, err error) {
 	return devices, nil
 }
 
-// Close disconnects all clients, detaches from the interfaces and removes the socket.
-func (d *Daemon) Close() error {
-	err := d.socket.listener.Close()
-	<-d.stopped
-	return errors.Join(err, d.server.Close(), d.socket.unlock())
+func (d *Daemon) serve() {
+	log := d.config.Log
+	for _, device := range d.devices {
+		row := device.Describe()
+		log.Info("device started", zap.String("device", row.Name), zap.String("interface", row.Interface),
+			zap.String("mode", row.Mode), zap.Int("workers", row.Workers), zap.Uint32("path_mtu", uint32(row.MTU)))
+	}
+	if d.monitor != nil {
+		d.serving.Go(d.monitor.Serve)
+		log.Info("serving metrics", zap.Stringer("address", d.monitor.Addr()), zap.Bool("pprof", d.config.Profiling))
+	}
+	d.serving.Go(func() { d.server.Serve(d.socket.listener) })
+	log.Info("ready", zap.String("socket", d.config.Socket))
 }
 
-// Run runs a daemon until the context ends.
-func Run(ctx context.Context, c Config) error {
-	d, err := Start(c)
-	if err != nil {
-		return err
+// Close disconnects all clients, detaches from the interfaces and removes the socket.
+func (d *Daemon) Close() (err error) {
+	if d.socket == nil {
+		return d.server.Close()
 	}
-	<-ctx.Done()
-	c.Log.Info("stopping")
-	return d.Close()
+	if d.monitor != nil {
+		err = d.monitor.Close()
+	}
+	err = errors.Join(err, d.socket.listener.Close())
+	d.serving.Wait()
+	return errors.Join(err, d.server.Close(), d.socket.unlock())
 }

@@ -23,7 +23,8 @@ type controlSocket struct {
 	lock     *os.File
 }
 
-func listen(path string) (*controlSocket, error) {
+// listen makes a socket for this user and root, and for a group too unless its name is empty.
+func listen(path, group string) (*controlSocket, error) {
 	if len(path) > maxSocketPath {
 		return nil, fmt.Errorf("the socket path %s is longer than %d bytes; choose a shorter one with --socket", path, maxSocketPath)
 	}
@@ -37,6 +38,11 @@ func listen(path string) (*controlSocket, error) {
 	}
 	if s.listener, err = listenPrivately(path); err != nil {
 		return nil, errors.Join(fmt.Errorf("%w; choose another path with --socket", err), s.unlock())
+	}
+	if group != "" {
+		if err := admit(path, group); err != nil {
+			return nil, errors.Join(err, s.listener.Close(), s.unlock())
+		}
 	}
 	return s, nil
 }
@@ -76,4 +82,10 @@ func listenPrivately(path string) (*net.UnixListener, error) {
 	return l.(*net.UnixListener), nil
 }
 
-func (s *controlSocket) unlock() error { return errors.Join(os.Remove(s.lock.Name()), s.lock.Close()) }
+func (s *controlSocket) unlock() error {
+	err := os.Remove(s.lock.Name())
+	if errors.Is(err, fs.ErrPermission) {
+		err = nil // Root without its capabilities, in another user's folder. What stays hinders no restart.
+	}
+	return errors.Join(err, s.lock.Close())
+}

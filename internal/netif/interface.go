@@ -20,6 +20,7 @@ type Interface struct {
 	MTU      int
 	Enabled  bool // Set up by the administrator.
 	Carrier  bool
+	XDP      bool // A program is attached.
 	// The queues that the driver has room for, which may be more than it uses.
 	receiveQueues, transmitQueues int
 }
@@ -38,6 +39,19 @@ func (h *Host) InterfaceByIndex(index int) (Interface, error) {
 	return toInterface(h.handle.LinkByIndex(index))
 }
 
+// Interfaces lists all interfaces.
+func (h *Host) Interfaces() ([]Interface, error) {
+	links, err := dump(h.handle.LinkList)
+	if err != nil {
+		return nil, fmt.Errorf("list interfaces: %w", err)
+	}
+	all := make([]Interface, len(links))
+	for i, l := range links {
+		all[i] = snapshot(l.Attrs())
+	}
+	return all, nil
+}
+
 func toInterface(l netlink.Link, err error) (Interface, error) {
 	if errors.As(err, new(netlink.LinkNotFoundError)) {
 		return Interface{}, unix.ENODEV
@@ -45,7 +59,10 @@ func toInterface(l netlink.Link, err error) (Interface, error) {
 	if err != nil {
 		return Interface{}, fmt.Errorf("read interface: %w", err)
 	}
-	a := l.Attrs()
+	return snapshot(l.Attrs()), nil
+}
+
+func snapshot(a *netlink.LinkAttrs) Interface {
 	i := Interface{
 		Index:          a.Index,
 		Name:           a.Name,
@@ -53,11 +70,12 @@ func toInterface(l netlink.Link, err error) (Interface, error) {
 		MTU:            a.MTU,
 		Enabled:        a.RawFlags&unix.IFF_UP != 0,
 		Carrier:        a.RawFlags&unix.IFF_LOWER_UP != 0,
+		XDP:            a.Xdp != nil && a.Xdp.Attached,
 		receiveQueues:  a.NumRxQueues,
 		transmitQueues: a.NumTxQueues,
 	}
 	copy(i.MAC[:], a.HardwareAddr)
-	return i, nil
+	return i
 }
 
 // VLANs returns the IDs of the 802.1Q devices directly on top of an interface, by their index.

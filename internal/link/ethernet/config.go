@@ -2,6 +2,7 @@ package ethernet
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"go.uber.org/zap"
@@ -15,8 +16,9 @@ type Config struct {
 	Interface string
 	Workers   int // 0 means 1.
 	Mode      XDPMode
-	ZeroCopy  bool        // Needs native XDP and the driver's support; there is no fallback.
-	Log       *zap.Logger // May be nil.
+	ZeroCopy  bool           // Needs native XDP and the driver's support; there is no fallback.
+	Allow     []netip.Prefix // The networks that packets may come from. Empty allows all.
+	Log       *zap.Logger    // May be nil.
 }
 
 func (c Config) check() error {

@@ -50,6 +50,7 @@ func (l *Link) readCounters() ([]counter, error) {
 		{"xdp_steered", program.Steered},
 		{"xdp_passed", program.Passed},
 		{"xdp_redirect_failed", program.Failed},
+		{"xdp_source_denied", program.Denied},
 		{"xsk_rx_dropped", sum.ReceiveDropped},
 		{"xsk_rx_ring_full", sum.ReceiveRingFull},
 		{"xsk_rx_too_long", sum.ReceiveTooLong},

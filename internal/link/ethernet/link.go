@@ -32,7 +32,7 @@ type Link struct {
 	resolver *netif.Resolver
 	program  *bpf.Program
 	ports    []*port
-	held     []int // Sockets on UDP port 4791.
+	held     heldPort
 	state    *netif.Publisher
 
 	done      chan struct{}
@@ -92,6 +92,11 @@ func (l *Link) open() (err error) {
 	return nil
 }
 
+func (l *Link) holdPort() (err error) {
+	l.held, err = holdPort(l.ifindex)
+	return err
+}
+
 func (l *Link) findInterface() (err error) {
 	l.iface, err = l.host.InterfaceByName(l.config.Interface)
 	switch {
@@ -110,7 +115,7 @@ func (l *Link) findInterface() (err error) {
 
 // attach loads and attaches the XDP program, and settles the mode.
 func (l *Link) attach() (err error) {
-	if l.program, err = bpf.Load(l.config.Workers); err != nil {
+	if l.program, err = bpf.Load(l.config.Workers, l.config.Allow...); err != nil {
 		return err
 	}
 	if l.config.Mode != XDPGeneric {
@@ -191,8 +196,5 @@ func (l *Link) Close() error {
 	for _, p := range l.ports {
 		errs = append(errs, unix.Close(p.bell))
 	}
-	for _, fd := range l.held {
-		errs = append(errs, unix.Close(fd))
-	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, l.held.close())...)
 }

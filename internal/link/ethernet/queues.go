@@ -53,6 +53,14 @@ func queueConfig(c Config, ifindex, index, count int) xdp.Config {
 	return config
 }
 
+// LockedMemory returns the bytes that a link locks on an interface with so many receive queues.
+func LockedMemory(c Config, queues int) (bytes int) {
+	for index := range queues {
+		bytes += queueConfig(c, 0, index, queues).LockedMemory()
+	}
+	return bytes
+}
+
 // fitQueues serves the queues that the interface has now. It runs in the link's namespace.
 //
 // Queues are only ever added, so no socket closes under a running port. That wastes little,
