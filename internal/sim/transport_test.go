@@ -58,7 +58,7 @@ func TestSRQDeliversExactlyOnceInOrder(t *testing.T) { checkScenarios(t, clients
 func TestXRCDeliversExactlyOnceInOrder(t *testing.T) { checkScenarios(t, initiatorsOfOneXRCDomain) }
 
 func TestSeedReplaysExactly(t *testing.T) {
-	for seed := range uint64(5) {
+	for seed := uint64(1); seed <= 5; seed++ {
 		a, b := newScenario(t, seed), newScenario(t, seed)
 		a.runWith(clientsOfOneSRQ)
 		b.runWith(clientsOfOneSRQ)
