@@ -138,12 +138,13 @@ type MRRequest struct {
 	Access ib.Access
 }
 
-// ReregisterRequest gives a region new properties and a new key. An allocated region keeps its
+// ReregisterRequest gives a region new properties. An allocated region keeps its
 // memory, so Addr stays an offset into it.
 type ReregisterRequest struct {
-	Region MRRequest
-	MR     Handle
-	_      [4]byte
+	Region  MRRequest
+	MR      Handle
+	KeepKey bool // As hardware does, which programs rely on. Otherwise it gets a new one.
+	_       [3]byte
 }
 
 // KeyReply names a region or window and gives its key, which is both L_Key and R_Key.

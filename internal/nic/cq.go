@@ -61,6 +61,10 @@ func (s *session) resizeCQ(r abi.ResizeRequest) (abi.QueueReply, error) {
 	if err != nil {
 		return abi.QueueReply{}, err
 	}
+	// Requests that were posted before the resize, and complete at once, count against the new depth.
+	for _, w := range s.dev.workers {
+		w.do(func() { w.pass() })
+	}
 	err = s.replaceRing(&c.header, "cq", layout, func(mapping []byte) ([]byte, error) {
 		c.mu.Lock()
 		defer c.mu.Unlock()

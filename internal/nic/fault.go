@@ -132,7 +132,6 @@ func (s *session) setFaults(f abi.Faults) (abi.Empty, error) {
 				w.injector = &injector{Faults: f, random: rand.New(rand.NewPCG(f.Seed, uint64(w.index)))}
 			}
 		})
-		w.wake() // It may have timers and ACKs from those frames.
 	}
 	return abi.Empty{}, nil
 }

@@ -53,10 +53,29 @@ func (t *keyTable) add(g *grant) error {
 	if len(t.grants) >= ib.Mask24/2 {
 		return refuse(unix.ENOMEM, "the device has no keys left; deregister some regions")
 	}
+	t.insert(g)
+	return nil
+}
+
+// insert is add for a table that is locked and has room. A grant keeps a key that is free.
+func (t *keyTable) insert(g *grant) {
 	for indexOf(g.key) == 0 || t.grants[indexOf(g.key)] != nil {
 		g.key = ib.Key(random32())
 	}
 	t.grants[indexOf(g.key)] = g
+}
+
+// regrant replaces the grant of a region that no window is bound to.
+func (t *keyTable) regrant(m *mr, next *grant, keepKey bool) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := m.revokeUnlessBound(); err != nil {
+		return err
+	}
+	if delete(t.grants, indexOf(m.grant.key)); keepKey {
+		next.key = m.grant.key
+	}
+	t.insert(next)
 	return nil
 }
 
@@ -80,6 +99,11 @@ func (t *keyTable) remove(key ib.Key) {
 func (t *keyTable) revokeUnlessBound(m *mr) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	return m.revokeUnlessBound()
+}
+
+// revokeUnlessBound needs the key table locked.
+func (m *mr) revokeUnlessBound() error {
 	if m.windows > 0 {
 		return refuse(unix.EBUSY, "%d memory windows are bound to the region; invalidate or destroy those first", m.windows)
 	}

@@ -34,7 +34,10 @@ func (s *session) registerMR(r abi.MRRequest) (abi.KeyReply, error) {
 				return err
 			}
 		}
-		if m.grant, err = s.newGrant(m, r); err != nil {
+		if m.grant, err = s.newGrant(m, r); err == nil {
+			err = s.dev.keys.add(m.grant)
+		}
+		if err != nil {
 			abi.Unmap(m.mapping)
 			return err
 		}
@@ -60,7 +63,7 @@ func sealedSize(fd int) (int, error) {
 	return int(stat.Size), nil
 }
 
-// newGrant checks the description of a region and gives it a key.
+// newGrant checks the description of a region. The grant has no key yet.
 func (s *session) newGrant(m *mr, r abi.MRRequest) (*grant, error) {
 	domain, err := lookup[*pd](s, r.PD, "protection domain")
 	if err != nil {
@@ -83,7 +86,7 @@ func (s *session) newGrant(m *mr, r abi.MRRequest) (*grant, error) {
 	default:
 		g.process = s.memory
 	}
-	return g, s.dev.keys.add(g)
+	return g, nil
 }
 
 func (s *session) reregisterMR(r abi.ReregisterRequest) (abi.KeyReply, error) {
@@ -95,11 +98,10 @@ func (s *session) reregisterMR(r abi.ReregisterRequest) (abi.KeyReply, error) {
 	if err != nil {
 		return abi.KeyReply{}, err
 	}
-	if err := s.dev.keys.revokeUnlessBound(m); err != nil {
-		s.dev.keys.remove(g.key)
+	if err := s.dev.keys.regrant(m, g, r.KeepKey); err != nil {
 		return abi.KeyReply{}, err
 	}
-	s.revoke(m.grant.key)
+	s.unlocked(s.dev.barrier)
 	m.grant = g
 	m.dropUses()
 	m.use(g.pd)

@@ -172,5 +172,6 @@ func (d *Device) objects() map[string]int64 {
 	for r, l := range limits {
 		named[l.name] = total[r]
 	}
+	named["cm_records"] = d.cm.size()
 	return named
 }

@@ -167,12 +167,9 @@ func (w *worker) do(f func()) {
 	w.now, w.state = now(), w.dev.link.State()
 	f()
 	w.publish()
-	pending := w.hasOutput()
 	w.stalled = false
 	w.unlock()
-	if pending {
-		w.wake()
-	}
+	w.wake() // It may have frames to send now, or an earlier deadline.
 }
 
 // silence resets a QP and takes it out of all lists. What it has delivered is still acknowledged:

@@ -775,10 +775,12 @@ _Static_assert(sizeof(struct rxed_report_request) == 4, "as in Go");
 struct rxed_reregister_request {
 	struct rxed_mr_request region;
 	uint32_t mr;
-	uint8_t padding36[4];
+	bool keep_key;
+	uint8_t padding37[3];
 };
 _Static_assert(offsetof(struct rxed_reregister_request, region) == 0, "as in Go");
 _Static_assert(offsetof(struct rxed_reregister_request, mr) == 32, "as in Go");
+_Static_assert(offsetof(struct rxed_reregister_request, keep_key) == 36, "as in Go");
 _Static_assert(sizeof(struct rxed_reregister_request) == 40, "as in Go");
 
 struct rxed_resize_request {

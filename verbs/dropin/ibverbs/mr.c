@@ -134,7 +134,7 @@ int ibv_rereg_mr(struct ibv_mr *verbs, int flags, struct ibv_pd *pd, void *addr,
 	if (wanted.access & IBV_ACCESS_ZERO_BASED)
 		wanted.iova = 0;
 
-	struct rxed_reregister_request request = {.mr = verbs->handle};
+	struct rxed_reregister_request request = {.mr = verbs->handle, .keep_key = true};
 	struct rxed_key_reply reply;
 	if (prepare(&wanted, &request.region) || rxed_reregister_mr(conn_of(verbs->context), &request, &reply, NULL))
 		return IBV_REREG_MR_ERR_CMD;
