@@ -52,11 +52,11 @@ func ReplyPath(area [GRHSize]byte) Path {
 // the group on the network. The QP cannot be closed until it is detached.
 func (qp *QP) AttachMulticast(group netip.Addr) error {
 	_, err := abi.AttachMulticast.Do(qp.dev.conn, abi.MulticastRequest{QP: qp.handle, Group: abi.GIDOf(group)})
-	return qp.dev.wrap("attach to a multicast group", err)
+	return qp.explain("attach to a multicast group", err)
 }
 
 // DetachMulticast undoes AttachMulticast.
 func (qp *QP) DetachMulticast(group netip.Addr) error {
 	_, err := abi.DetachMulticast.Do(qp.dev.conn, abi.MulticastRequest{QP: qp.handle, Group: abi.GIDOf(group)})
-	return qp.dev.wrap("detach from a multicast group", err)
+	return qp.explain("detach from a multicast group", err)
 }

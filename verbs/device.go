@@ -98,9 +98,14 @@ type Device struct {
 	hasMemory bool
 
 	closing sync.Once
+	freeing sync.WaitGroup // Objects that have left the map, but may still be using the doorbells.
 	mu      sync.Mutex
 	objects map[abi.Handle]object // Nil once it is closed.
 }
+
+// openDevices keeps each device until Close. Nothing else may refer to one whose daemon is gone,
+// and the runtime ends a program in which it collects a region that is still pinned.
+var openDevices sync.Map
 
 // Open connects to the daemon and opens a device.
 func Open(options ...Option) (*Device, error) {
@@ -115,6 +120,7 @@ func Open(options ...Option) (*Device, error) {
 		_ = conn.Close()
 		return nil, fmt.Errorf("open device: %w", err)
 	}
+	openDevices.Store(d, nil)
 	go d.readEvents()
 	return d, nil
 }
@@ -166,6 +172,8 @@ func (d *Device) Close() (err error) {
 		for _, o := range objects {
 			o.free()
 		}
+		d.freeing.Wait()
+		openDevices.Delete(d)
 		d.bells.close()
 		err = errors.Join(d.conn.Close(), d.channel.Close())
 		if d.engine != nil {

@@ -111,14 +111,14 @@ func (qp *QP) Modify(a QPAttr, mask AttrMask) (err error) {
 	if err == nil {
 		_, err = abi.ModifyQP.Do(qp.dev.conn, r)
 	}
-	return qp.dev.wrap("modify QP", err)
+	return qp.explain("modify QP", err)
 }
 
 // Query returns the QP's attributes.
 func (qp *QP) Query() (QPAttr, error) {
 	r, err := abi.QueryQP.Do(qp.dev.conn, abi.Object{Handle: qp.handle})
 	if err != nil {
-		return QPAttr{}, qp.dev.wrap("query QP", err)
+		return QPAttr{}, qp.explain("query QP", err)
 	}
 	a := QPAttr{
 		State: r.State, Access: r.Access, QKey: r.QKey, MTU: r.MTU, DestQP: r.DestQP, SendPSN: r.SendPSN, RecvPSN: r.RecvPSN,

@@ -1,7 +1,7 @@
 package verbs
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"os"
 	"runtime"
@@ -55,7 +55,7 @@ func (pd *PD) AllocMR(size int, access Access) (*MR, error) {
 // [PD.AllocMR] unless they are sent inline.
 func (pd *PD) RegisterMR(bytes []byte, access Access) (*MR, error) {
 	const operation = "register MR"
-	if err := errors.Join(pd.dev.attachMemory(), prefault(bytes, access)); err != nil {
+	if err := cmp.Or(pd.dev.attachMemory(), prefault(bytes, access)); err != nil {
 		return nil, pd.dev.wrap(operation, err)
 	}
 	mr := &MR{bytes: bytes}
@@ -134,7 +134,7 @@ func (mr *MR) Reregister(pd *PD, access Access) error {
 	defer mr.mu.Unlock()
 	if !mr.allocated {
 		if err := prefault(mr.bytes, access); err != nil {
-			return mr.dev.wrap(operation, err)
+			return mr.explain(operation, err)
 		}
 	}
 	request := mr.describe(pd.on(mr.dev), access)
@@ -143,7 +143,7 @@ func (mr *MR) Reregister(pd *PD, access Access) error {
 		mr.key.Store(uint32(reply.Key))
 		mr.addr.Store(request.IOVA)
 	}
-	return mr.dev.wrap(operation, err)
+	return mr.explain(operation, err)
 }
 
 // Bytes returns the region's memory.

@@ -51,20 +51,35 @@ func (d *Device) find(h abi.Handle) object {
 	return d.objects[h]
 }
 
+// explain is Device.wrap for a call on the object itself, which may have been closed.
+func (r *ref) explain(operation string, err error) error {
+	if err != nil && r.dev.find(r.handle) == nil {
+		err = ErrClosed
+	}
+	return r.dev.wrap(operation, err)
+}
+
 // destroy is every object's Close. Closing twice, or after the daemon has gone, is no error.
 func (r *ref) destroy(operation string) error {
 	d := r.dev
 	_, err := abi.Destroy.Do(d.conn, abi.Object{Handle: r.handle})
-	if err != nil && !errors.Is(err, ErrDeviceLost) && !errors.Is(err, ErrInvalid) {
+	switch {
+	case errors.Is(err, ErrDeviceLost):
+		<-d.gone // Until then, a daemon that is ending the connection may still touch a region.
+	case err != nil && !errors.Is(err, ErrInvalid):
 		return d.wrap(operation, err)
 	}
 	d.mu.Lock()
 	o := d.objects[r.handle]
-	delete(d.objects, r.handle)
-	d.mu.Unlock()
-	if o != nil {
-		o.free()
+	if o == nil {
+		d.mu.Unlock()
+		return nil
 	}
+	delete(d.objects, r.handle)
+	d.freeing.Add(1)
+	d.mu.Unlock()
+	defer d.freeing.Done()
+	o.free()
 	return nil
 }
 

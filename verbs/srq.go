@@ -72,7 +72,7 @@ func (s *SRQ) PostRecv(requests ...RecvWR) error {
 // Arm asks for one EventSRQLimit, when a message leaves fewer than limit receives. 0 withdraws that.
 func (s *SRQ) Arm(limit int) error {
 	_, err := abi.ArmSRQ.Do(s.dev.conn, abi.SRQLimit{SRQ: s.handle, Limit: count(limit)})
-	return s.dev.wrap("arm SRQ", err)
+	return s.explain("arm SRQ", err)
 }
 
 // Resize changes the depth, and keeps the receives that are posted.

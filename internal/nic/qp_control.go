@@ -160,10 +160,13 @@ func (h *qpHandle) release(s *session) {
 	for group := range q.groups {
 		h.leaveGroup(group)
 	}
+	var mapping []byte
 	w.do(func() {
 		if q.handles = slices.DeleteFunc(q.handles, func(other *qpHandle) bool { return other == h }); len(q.handles) > 0 {
 			return
 		}
+		// Without its mapping the QP shows no RESET to a client that is still posting.
+		mapping, q.mapping = q.mapping, nil
 		w.silence(q)
 		delete(w.qps, q.number)
 		if q.session != nil {
@@ -177,7 +180,7 @@ func (h *qpHandle) release(s *session) {
 	s.dev.keys.invalidateAll(q)
 	if q.session != nil {
 		s.bellSlots.put(q.doorbell)
-		abi.Unmap(q.mapping)
+		abi.Unmap(mapping)
 	}
 }
 
