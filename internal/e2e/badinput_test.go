@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rxed/rxed/bpf"
-	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/netlab"
 	"github.com/rxed/rxed/internal/testhost"
 	"github.com/rxed/rxed/internal/testhost/rig"
@@ -133,21 +132,15 @@ func TestBadPacketsAreCountedAndDropped(t *testing.T) {
 	n := startNode(t, h)
 	e := rig.NewEnd(t, n.Open(t), rig.Options{})
 	e.ConnectTo(verbs.Endpoint{GID: other.IPv4, QPN: 17})
-	socket := openPacketSocket(t, other, netlab.Iface)
-	mac := link.MAC(rig.Must(h.Netlink.LinkByName(netlab.Iface))(t).Attrs().HardwareAddr)
+	f := newForger(t, other, h)
 	const payload = "it lands"
 
-	// write builds the frame. A change may alter the packet before it is sealed.
+	// A change alters the packet before it gets its ICRC.
 	write := func(source netip.Addr, change func(packet []byte) []byte) []byte {
-		route := wire.NewRoute(wire.Path{SrcMAC: link.MAC{2}, Src: source, Dst: h.IPv4, HopLimit: 64})
-		p := wire.Packet{
-			Opcode: wire.WriteOnly, PKey: wire.DefaultPKey, DestQP: e.QP.QPN(),
+		return f.frame(source, change(encode(wire.Packet{
+			Opcode: wire.WriteOnly, DestQP: e.QP.QPN(), Payload: []byte(payload),
 			Addr: e.MR.Remote().Addr, RKey: e.MR.Key(), Length: uint32(len(payload)),
-		}
-		frame := make([]byte, link.MaxFrame)
-		data, size := p.Encode(frame[route.Size():], len(payload))
-		copy(data, payload)
-		return frame[:route.Seal(frame, len(change(frame[route.Size():][:size])), mac)]
+		})))
 	}
 	flip := func(i int, bits byte) func([]byte) []byte { return func(b []byte) []byte { b[i] ^= bits; return b } }
 	cut := func(n int) func([]byte) []byte { return func(b []byte) []byte { return b[:n] } }
@@ -171,13 +164,13 @@ func TestBadPacketsAreCountedAndDropped(t *testing.T) {
 		{write(other.IPv4, flip(0, byte(wire.UC))), "drop_qp_type"},
 		{write(other.IPv4.Next(), flip(0, 0)), "drop_address"},
 	} {
-		socket.send(t, c.frame)
+		f.send(t, c.frame)
 		counts[c.counter]++
 		n.AwaitCounter(t, c.counter, counts[c.counter])
 	}
 	e.ExpectBytes(0, make([]byte, len(payload)))
 
-	socket.send(t, good())
+	f.send(t, good())
 	n.AwaitCounter(t, "rcvd_messages", 1)
 	e.ExpectBytes(0, []byte(payload))
 }

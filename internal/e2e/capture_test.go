@@ -3,7 +3,6 @@ package e2e
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"net/netip"
@@ -16,7 +15,6 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 	"github.com/gopacket/gopacket/pcapgo"
-	"golang.org/x/sys/unix"
 
 	"github.com/rxed/rxed/internal/testhost"
 	"github.com/rxed/rxed/internal/testhost/rig"
@@ -187,43 +185,6 @@ func hasValidICRC(frame []byte) bool {
 	}
 	end := len(ip) - 4
 	return crc32.ChecksumIEEE(append(bytes.Repeat([]byte{0xff}, 8), ip[:end]...)) == binary.LittleEndian.Uint32(ip[end:])
-}
-
-// A packetSocket sends frames through an interface, and keeps all that pass it in either direction.
-type packetSocket int
-
-func openPacketSocket(t *testing.T, h testhost.Host, name string) packetSocket {
-	t.Helper()
-	var fd int
-	h.Do(t, func() { fd = rig.Must(unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0))(t) })
-	t.Cleanup(func() { rig.Check(t, unix.Close(fd)) })
-	rig.Check(t, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 32<<20))
-	rig.Check(t, unix.Bind(fd, &unix.SockaddrLinklayer{
-		Protocol: binary.NativeEndian.Uint16([]byte{0, unix.ETH_P_ALL}),
-		Ifindex:  rig.Must(h.Netlink.LinkByName(name))(t).Attrs().Index,
-	}))
-	return packetSocket(fd)
-}
-
-func (s packetSocket) send(t *testing.T, frame []byte) {
-	t.Helper()
-	rig.Must(unix.Write(int(s), frame))(t)
-}
-
-// drain returns the UDP frames so far. The others are the kernel's own neighbour discovery.
-func (s packetSocket) drain(t *testing.T) (frames [][]byte) {
-	t.Helper()
-	for {
-		frame := make([]byte, 2*jumbo.MTU)
-		n, _, err := unix.Recvfrom(int(s), frame, unix.MSG_DONTWAIT)
-		if errors.Is(err, unix.EAGAIN) {
-			return frames
-		}
-		rig.Check(t, err)
-		if gopacket.NewPacket(frame[:n], layers.LayerTypeEthernet, gopacket.Lazy).Layer(layers.LayerTypeUDP) != nil {
-			frames = append(frames, frame[:n])
-		}
-	}
 }
 
 func writePcap(t *testing.T, frames [][]byte) (path string) {

@@ -96,3 +96,12 @@ func TestReadFromAnEmbeddedProcessThatIsAsleep(t *testing.T) {
 	rig.Check(t, sleeper.stdin.Close())
 	sleeper.Success(t)
 }
+
+func TestSteadyStateOverXDPAllocatesNothing(t *testing.T) {
+	hostA, hostB := testhost.Pair(t, jumbo)
+	open := func(h testhost.Host) (dev *verbs.Device) {
+		h.Do(t, func() { dev = rig.Own(t, rig.Must(embedded.Open(netlab.Iface))(t)) })
+		return dev
+	}
+	rig.ExpectNoAllocation(rig.Connected(t, open(hostA), open(hostB), rig.Options{}))
+}

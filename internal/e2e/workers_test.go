@@ -40,9 +40,9 @@ func awaitListener(t *testing.T, server *testhost.Process, on starter, port stri
 	})
 }
 
-// serveManyQPs runs verified transfers on 64 QPs. The two ends of rxeperf meet over TCP on the
+// verifyUnderLoad runs verified transfers on 64 QPs. The two ends of rxeperf meet over TCP on the
 // same interface, so that is shown to work along with ping.
-func serveManyQPs(t *testing.T, onClient, onServer starter, server netip.Addr, iterations int) {
+func verifyUnderLoad(t *testing.T, onClient, onServer starter, server netip.Addr, iterations int) {
 	t.Helper()
 	for i, test := range []string{"write-bw", "read-bw", "send-bw"} {
 		port := strconv.Itoa(18600 + i)
@@ -68,7 +68,7 @@ func serveManyQPs(t *testing.T, onClient, onServer starter, server netip.Addr, i
 
 func TestTwoWorkersOnFourQueues(t *testing.T) {
 	a, b := twoNodes(t, netlab.Wire{MTU: 4200, Queues: 4}, "--workers", "2")
-	serveManyQPs(t, a.starter(t), b.starter(t), b.IPv4, 50)
+	verifyUnderLoad(t, a.starter(t), b.starter(t), b.IPv4, 50)
 }
 
 func testWorkersInGuest(t *testing.T, g *testhost.Guest) {
@@ -89,7 +89,7 @@ func testWorkersInGuest(t *testing.T, g *testhost.Guest) {
 			return n.start(t, program, args...)
 		}
 	}
-	serveManyQPs(t, on("a"), on("b"), netip.MustParseAddr("192.0.2.2"), 5)
+	verifyUnderLoad(t, on("a"), on("b"), netip.MustParseAddr("192.0.2.2"), 5)
 }
 
 func TestQPsOfOneDeviceTalkAcrossWorkers(t *testing.T) {
