@@ -118,6 +118,11 @@ var variants = map[string]func(*Config){
 	"UD QPs":     func(c *Config) { c.Connection, c.QPs, c.Bidirectional = ud, 2, true },
 	"XRC":        func(c *Config) { c.Connection = xrc },
 	"XRC QPs":    func(c *Config) { c.Connection, c.QPs, c.Bidirectional = xrc, 3, true },
+	"CM":         func(c *Config) { c.Managed = true },
+	"CM QPs":     func(c *Config) { c.Managed, c.QPs, c.IdleQPs, c.Bidirectional = true, 3, 2, true },
+	"CM UC":      func(c *Config) { c.Managed, c.Connection = true, uc },
+	"CM UD":      func(c *Config) { c.Managed, c.Connection, c.IdleQPs = true, ud, 1 },
+	"CM XRC":     func(c *Config) { c.Managed, c.Connection, c.IdleQPs = true, xrc, 1 },
 }
 
 func TestEveryTestWithEveryFlag(t *testing.T) {
@@ -155,6 +160,25 @@ func TestAllSizes(t *testing.T) {
 		if last := results[len(results)-1]; len(results) != tc.sizes || last.Bytes != 1<<tc.sizes {
 			t.Errorf("%s on %s: %d sizes up to %d", tc.test, tc.connection, len(results), last.Bytes)
 		}
+	}
+}
+
+func TestEachSizeGetsItsOwnManagedConnections(t *testing.T) {
+	c := Defaults("write-bw")
+	c.Managed, c.AllSizes, c.Iterations, c.QPs = true, true, 1, 2
+	r := newRig(t, c)
+	var conns [2]int
+	for i, e := range r.ends {
+		e.connected = func(s *stage) {
+			for _, object := range s.objects {
+				if _, ok := object.(*verbs.Conn); ok {
+					conns[i]++
+				}
+			}
+		}
+	}
+	if want := c.QPs * len(r.succeed(t)); conns != [2]int{want, want} {
+		t.Errorf("the ends made %v connections, want %d each", conns, want)
 	}
 }
 
@@ -271,6 +295,7 @@ func TestOneEndsSettingsFailBoth(t *testing.T) {
 		"the test is ": func(c *Config) { *c = Defaults("write-bw") },
 		"-s is ":       func(c *Config) { c.Size++ },
 		"--verify is ": func(c *Config) { c.Verify = true },
+		"-R is ":       func(c *Config) { c.Managed = true },
 		"-t is 0":      func(c *Config) { c.SendDepth = 0 },
 		"-I is 5000":   func(c *Config) { c.Inline = 5000 },
 		"no GID 60":    func(c *Config) { c.GIDIndex = 60 },

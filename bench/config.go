@@ -31,6 +31,7 @@ type Config struct {
 	// -q, and --idle-qps: more QPs that are connected and never used.
 	QPs, IdleQPs int  //nolint:revive // The plural of QP, not a rate.
 	Verify       bool // --verify
+	Managed      bool // -R: connect through the connection manager.
 
 	// Of these, the smaller of the two ends' is used. 0 is the device's limit.
 	MTU   int // -m
@@ -126,6 +127,10 @@ func (c *Config) checkCombination() error {
 		return errors.New("-b is for bandwidth tests; leave it out")
 	case c.latency() && c.QPs > 1:
 		return errors.New("a latency test uses one QP; leave out -q, or add others with --idle-qps")
+	case c.Managed && c.MTU != 0:
+		return errors.New("with -R the connection manager chooses the path MTU; leave out -m")
+	case c.Managed && c.Timeout == 0:
+		return errors.New("with -R the ACK timer cannot be off; give -u 1 to 31")
 	case c.Events && c.Test == "write-lat":
 		return errors.New("write-lat watches memory and gets no events; leave out -e")
 	}
@@ -191,6 +196,6 @@ func (c *Config) terms() map[string]string {
 		"the test": c.Test, "-c": c.Connection, "-A": c.Atomic, "-D": c.Duration.String(),
 		"-s": fmt.Sprint(c.Size), "-a": fmt.Sprint(c.AllSizes), "-n": fmt.Sprint(c.Iterations),
 		"-b": fmt.Sprint(c.Bidirectional), "-q": fmt.Sprint(c.QPs),
-		"--idle-qps": fmt.Sprint(c.IdleQPs), "--verify": fmt.Sprint(c.Verify),
+		"--idle-qps": fmt.Sprint(c.IdleQPs), "--verify": fmt.Sprint(c.Verify), "-R": fmt.Sprint(c.Managed),
 	}
 }

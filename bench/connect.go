@@ -20,6 +20,7 @@ type wiring struct {
 	Senders, Targets []verbs.QPN // Of each lane.
 	SRQ              verbs.SRQN
 	Memory           verbs.Remote
+	Port             uint16 // Of the connection manager's listener, if there is one.
 }
 
 // createLanes makes the QPs: first those that carry traffic, then the idle ones.
@@ -60,10 +61,14 @@ func (s *stage) createLane(l *lane, config verbs.QPConfig, domain *verbs.XRCD) (
 	return context.Cause(s.ctx)
 }
 
-// connect joins each lane to the other end's, by trading numbers over the stream. It is the only
-// step that knows how QPs find each other.
+// connect joins each lane to the other end's, by trading numbers over the stream or through the
+// connection manager.
 func (s *stage) connect() error {
-	mine := wiring{PSN: rand.N[verbs.PSN](1 << 24), Memory: s.mr.Remote()}
+	port, err := s.listen()
+	if err != nil {
+		return err
+	}
+	mine := wiring{PSN: rand.N[verbs.PSN](1 << 24), Memory: s.mr.Remote(), Port: port}
 	if s.srq != nil {
 		mine.SRQ = s.srq.Number()
 	}
@@ -78,20 +83,25 @@ func (s *stage) connect() error {
 	if len(theirs.Senders) != len(s.lanes) || len(theirs.Targets) != len(s.lanes) {
 		return fmt.Errorf("the %v has another number of QPs; run the same version of rxeperf at both ends", s.peer.role)
 	}
-	path := verbs.Path{Source: s.local.GID, Dest: s.remote.GID}
-	var ah *verbs.AH
-	if s.Connection == ud {
-		ah, err = s.pd.CreateAH(path)
-		err = s.own(ah, err)
-	} else {
+	switch path := (verbs.Path{Source: s.local.GID, Dest: s.remote.GID}); {
+	case s.Managed:
+		err = s.managedLanes(theirs)
+	case s.Connection == ud:
+		err = s.addressLanes(path, theirs)
+	default:
 		err = s.connectLanes(path, mine.PSN, theirs)
 	}
+	s.peerMemory = theirs.Memory
+	s.prepareRequests(theirs.SRQ)
+	return err
+}
+
+func (s *stage) addressLanes(path verbs.Path, theirs wiring) (err error) {
 	for i := range s.lanes {
 		s.lanes[i].peer = theirs.Targets[i]
 	}
-	s.peerMemory = theirs.Memory
-	s.prepareRequests(ah, theirs.SRQ)
-	return err
+	s.ah, err = s.pd.CreateAH(path)
+	return s.own(s.ah, err)
 }
 
 func (s *stage) connectLanes(path verbs.Path, psn verbs.PSN, theirs wiring) error {

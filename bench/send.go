@@ -24,14 +24,14 @@ type sender struct {
 }
 
 // prepareRequests fills in all that stays the same from one post to the next.
-func (s *stage) prepareRequests(ah *verbs.AH, srq verbs.SRQN) {
+func (s *stage) prepareRequests(srq verbs.SRQN) {
 	s.interval = uint64(s.signalInterval())
 	s.ready.ring = make([]int, s.QPs)
 	s.requests = make([]verbs.SendWR, min(cmp.Or(s.PostList, s.window), s.window))
 	sges := make([]verbs.SGE, len(s.requests))
 	for i := range s.requests {
 		r := &s.requests[i]
-		*r = verbs.SendWR{Op: s.op(), SRQ: srq, To: verbs.Destination{AH: ah, QKey: qKey}}
+		*r = verbs.SendWR{Op: s.op(), SRQ: srq, To: verbs.Destination{AH: s.ah, QKey: qKey}}
 		if !s.inline {
 			r.SGEs = sges[i : i+1]
 		}

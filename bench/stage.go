@@ -28,6 +28,10 @@ type stage struct {
 	pd    *verbs.PD
 	cq    *verbs.CQ
 	lanes []lane
+
+	ah       *verbs.AH       // On UD.
+	listener *verbs.Listener // With -R.
+
 	memory
 	sender
 	receiver
@@ -40,7 +44,7 @@ type stage struct {
 type lane struct {
 	qp     *verbs.QP
 	target *verbs.QP // What the other end sends to: qp, except on XRC.
-	peer   verbs.QPN
+	peer   verbs.QPN // On UD.
 
 	// These count messages since the stage began.
 	posted, completed uint64

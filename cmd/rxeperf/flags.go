@@ -34,6 +34,7 @@ func (o *options) define(f *pflag.FlagSet) {
 	f.StringVarP(&o.Atomic, "atomic_type", "A", o.Atomic, "`TYPE` of atomic: FETCH_AND_ADD or CMP_AND_SWAP")
 	f.IntVarP(&o.QPs, "qp", "q", o.QPs, "`N` QPs that carry traffic")
 	f.IntVar(&o.IdleQPs, "idle-qps", 0, "connect `N` more QPs and leave them idle")
+	f.BoolVarP(&o.Managed, "rdma_cm", "R", false, "connect the QPs through the connection manager")
 	f.BoolVar(&o.Verify, "verify", false, "check every byte of every message, which is slower")
 
 	f.IntVarP(&o.MTU, "mtu", "m", 0, "path MTU in `BYTES` (default the largest that both links carry)")

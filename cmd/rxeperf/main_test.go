@@ -44,6 +44,8 @@ func TestBadFlagsAreRefusedInOneLine(t *testing.T) {
 		"send-lat -b":                      "-b is for bandwidth",
 		"send-lat -q 2":                    "--idle-qps",
 		"write-lat -e":                     "no events",
+		"send-bw -R -m 1024":               "leave out -m",
+		"send-bw -R -u 0":                  "cannot be off",
 		"send-bw":                          "none",
 	} {
 		cmd := command()
@@ -143,6 +145,11 @@ func TestThroughDaemons(t *testing.T) {
 			expectFigures(t, server, test, keys...)
 		})
 	}
+	t.Run("connection manager", func(t *testing.T) {
+		server, client := startBoth(t, a, b, "send-bw -R -q 2 -n 20 --verify --json -u 18")
+		expectFigures(t, client, "send-bw", "gbps")
+		server.Success(t)
+	})
 	t.Run("IPv6 and registered memory", func(t *testing.T) {
 		const line = "write-lat -n 20 -s 5000 --registered --verify --json -u 18 -p 4000 "
 		server := a.start(t, line)
