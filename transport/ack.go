@@ -7,7 +7,7 @@ import (
 )
 
 // MaxACKDelay is the longest that a responder holds an ACK back.
-const MaxACKDelay = 17 * time.Microsecond
+const MaxACKDelay = 19 * time.Microsecond
 
 const (
 	// minPause is the shortest silence that is taken for the end of a burst.

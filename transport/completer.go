@@ -24,13 +24,22 @@ func (r *requester) handle(now Time, p *wire.Packet) {
 	}
 	complete := r.acknowledge(now, covered)
 	switch {
-	case r.qp.attr.State == ib.StateError:
+	case r.stopped():
+		return
+	case !complete && r.selective():
+		r.handleEarly(now, s, covered, p)
+		return
 	case !complete:
 		r.responseLost()
 	case !isAcknowledge:
 		r.takeAnswer(now, p)
-	case !p.Syndrome.IsACK():
+	case p.Syndrome.IsACK():
+		r.reviewRepair()
+	default:
 		r.takeNAK(now, p.Syndrome)
+	}
+	if r.seen >= r.unacked {
+		r.catchUp(now)
 	}
 }
 
@@ -60,10 +69,12 @@ func (r *requester) acknowledge(now Time, end seq) bool {
 
 // progress moves the oldest unacknowledged PSN forward.
 func (r *requester) progress(now Time, to seq) {
+	r.congestion.acknowledged(now, r.unacked, to)
 	r.unacked, r.next = to, max(r.next, to)
 	r.retries, r.rnrRetries = r.qp.attr.RetryCount, r.qp.attr.RNRRetry
-	r.rewound, r.rnrWait = false, false
+	r.rewound, r.rnrWait, r.probes = false, false, 0
 	r.startTimer(now)
+	r.armProbe(now)
 	r.retireFinished()
 }
 
@@ -89,8 +100,8 @@ func (r *requester) takeAnswer(now Time, p *wire.Packet) {
 	var fits bool
 	switch w.Op {
 	case ib.OpRead:
-		// The reply to a resumed READ may start afresh or carry on, so only the end is certain.
-		fits = opcode.Is(wire.Payload) && opcode.Is(wire.Last) == last && (offset > 0 || opcode.Is(wire.First)) &&
+		// The reply to a resumed READ may start afresh or carry on, and that to a part ends early.
+		fits = opcode.Is(wire.Payload) && (opcode.Is(wire.Last) == last || w.split && !last) && (offset > 0 || opcode.Is(wire.First)) &&
 			len(data) == int(min(w.length-offset, uint32(qp.attr.MTU)))
 	case ib.OpCompareSwap, ib.OpFetchAdd:
 		fits = opcode == wire.AtomicAcknowledge && len(data) == 0
@@ -121,8 +132,11 @@ func (r *requester) takeNAK(now Time, s wire.Syndrome) {
 	case rnr:
 		r.waitForReceiver(now, timer)
 	case s == wire.NAKSequence:
-		r.qp.count(receivedSequenceNAKs)
-		r.retry()
+		if r.qp.count(receivedSequenceNAKs); r.selective() {
+			r.repairAfterNAK(now)
+		} else {
+			r.retry()
+		}
 	case s == wire.NAKRemoteAccess:
 		r.failOldest(ib.StatusRemoteAccess, ib.CausePeerRefusedAccess)
 	case s == wire.NAKRemoteOperation:
@@ -148,30 +162,46 @@ func (r *requester) waitForReceiver(now Time, timer uint8) {
 	r.rnrWait, r.deadline = true, now.Add(rnrDelay(timer))
 }
 
-func (r *requester) expire() {
-	if r.rnrWait {
+func (r *requester) expire(now Time) {
+	switch {
+	case now < r.deadline:
+		if now >= r.probeAt {
+			r.probe()
+		}
+	case r.rnrWait:
 		r.rnrWait, r.deadline = false, Never
-		return
+	default:
+		r.qp.count(ackTimeouts)
+		r.qp.cfg.Observer.Unanswered()
+		if r.selective() {
+			r.congestion.timedOut(r.next)
+		}
+		r.rewound = false
+		r.retry()
 	}
-	r.qp.count(ackTimeouts)
-	r.qp.cfg.Observer.Unanswered()
-	r.rewound = false
-	r.retry()
 }
 
 // retry spends one retry on going back to the oldest unacknowledged PSN.
 func (r *requester) retry() {
+	if r.spendRetry() {
+		r.rewind()
+	}
+}
+
+// spendRetry fails the QP, and returns false, if none is left.
+func (r *requester) spendRetry() bool {
 	if r.retries == 0 {
 		r.qp.count(retriesExceeded)
 		r.failOldest(ib.StatusRetryExceeded, ib.CauseNoAnswer)
-		return
+		return false
 	}
 	r.retries--
-	r.rewind()
+	return true
 }
 
-// rewind stops the timer too: it starts again when the first packet really leaves.
+// rewind stops the timers too: they start again when the first packet really leaves.
 func (r *requester) rewind() {
-	r.next, r.current = r.unacked, r.ring.head
+	r.next, r.current, r.unasked = r.unacked, r.ring.head, 0
 	r.deadline, r.blocked = Never, true
+	r.forgetEarly()
 }

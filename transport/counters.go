@@ -36,6 +36,13 @@ const (
 	wrongPKey
 	wrongQKey
 	droppedUnreliable
+	keptPackets
+	evictedPackets
+	sentProbes
+	fallbacks
+	markedPackets
+	sentCNPs
+	receivedCNPs
 	numCounters
 )
 
@@ -72,6 +79,13 @@ var counterNames = [numCounters]string{
 	wrongPKey:              "drop_pkey",
 	wrongQKey:              "drop_qkey",
 	droppedUnreliable:      "drop_unreliable",
+	keptPackets:            "kept_out_of_order",
+	evictedPackets:         "drop_kept_evicted",
+	sentProbes:             "sent_probes",
+	fallbacks:              "go_back_n_fallbacks",
+	markedPackets:          "np_ecn_marked_roce_packets",
+	sentCNPs:               "np_cnp_sent",
+	receivedCNPs:           "rp_cnp_handled",
 }
 
 // Counters count what QPs do and drop. They are read and written by the QPs' owner only.

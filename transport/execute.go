@@ -167,7 +167,7 @@ func (r *responder) executeAnswered(p *wire.Packet) fault {
 	case opcode != wire.ReadRequest && p.Addr%8 != 0:
 		return invalidRequest(ib.CauseMisalignedAtomic)
 	}
-	y := reply{opcode: opcode, first: r.expected, end: r.expected + 1, memory: r.memory}
+	y := reply{opcode: opcode, first: r.expected, end: r.expected + 1, memory: r.memory, afterLong: r.expected == r.longEnd}
 	var ok bool
 	switch opcode {
 	case wire.ReadRequest:

@@ -19,6 +19,10 @@ type Config struct {
 	// PortMTU bounds the size of a datagram.
 	PortMTU func() ib.MTU
 
+	// Recovery lends the buffers for recovering from loss selectively, and turns on probes and
+	// congestion control. Without it a reliable QP only goes back N, with a fixed window.
+	Recovery *Pool
+
 	Observer Observer
 	Counters *Counters // QPs with one owner may share them.
 }

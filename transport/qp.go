@@ -35,8 +35,9 @@ type QP struct {
 
 	scratch [ib.GRHSize]byte // For bytes that go to Memory and come from no packet.
 
-	req requester
-	rsp responder
+	pacer pacer
+	req   requester
+	rsp   responder
 }
 
 // New returns a QP in the RESET state, or nil if the type is not known.
@@ -60,8 +61,10 @@ func New(cfg Config) *QP {
 
 func (qp *QP) reset() {
 	qp.attr, qp.cause = Attr{}, ib.CauseNone
-	qp.req = requester{qp: qp, deadline: Never}
-	qp.rsp = responder{qp: qp, queue: qp.cfg.Recv, memory: qp.cfg.Memory, ack: acknowledger{due: Never}}
+	qp.req.reset(qp)
+	qp.rsp.early.clear(qp.cfg.Recovery)
+	qp.pacer = pacer{}
+	qp.rsp = responder{qp: qp, queue: qp.cfg.Recv, memory: qp.cfg.Memory, longEnd: -1, ack: acknowledger{due: Never}}
 }
 
 // Handle takes a packet whose ICRC and addresses have been checked. Replies wait for Transmit.
@@ -71,6 +74,9 @@ func (qp *QP) Handle(now Time, e *wire.Envelope, p *wire.Packet) {
 	switch {
 	case p.PKey&0x7fff != wire.DefaultPKey&0x7fff:
 		qp.count(wrongPKey)
+	case p.Opcode == wire.CNP && qp.paced():
+		qp.count(receivedCNPs)
+		qp.takeCNP(now)
 	case p.Opcode.Service() != qp.service,
 		isResponse && qp.cfg.Type == ib.XRCTarget,
 		!isResponse && qp.cfg.Type == ib.XRCInitiator:
@@ -86,6 +92,16 @@ func (qp *QP) Handle(now Time, e *wire.Envelope, p *wire.Packet) {
 	default:
 		qp.rsp.handleUD(e, p)
 	}
+	if len(e.IP) > 0 && e.Congested() && p.Opcode != wire.CNP && qp.paced() {
+		qp.count(markedPackets)
+		qp.pacer.marked(now)
+	}
+}
+
+// paced reports whether the QP takes part in DCQCN now.
+func (qp *QP) paced() bool {
+	state := qp.attr.State
+	return qp.cfg.Recovery != nil && qp.service != wire.UD && state >= ib.StateRTR && state != ib.StateError
 }
 
 // Transmit writes the next packet to b, which holds at least MaxPacket bytes, and returns its
@@ -94,6 +110,24 @@ func (qp *QP) Handle(now Time, e *wire.Envelope, p *wire.Packet) {
 // Requests and responses take turns. After a pause a request goes first, so that the reply to a
 // message does not wait behind the message's ACK.
 func (qp *QP) Transmit(now Time, b []byte) int {
+	switch p := &qp.pacer; {
+	case p.owesCNP:
+		return qp.transmitCNP(b)
+	case !p.active:
+		return qp.transmit(now, b)
+	case !p.mustWait(now):
+		n := qp.transmit(now, b)
+		if p.active {
+			p.sent(now, n)
+		}
+		return n
+	case qp.rsp.ack.ready && !qp.rsp.replies.pending():
+		return qp.rsp.transmitACK(b)
+	}
+	return 0
+}
+
+func (qp *QP) transmit(now Time, b []byte) int {
 	if qp.responderNext && qp.rsp.hasOutput() {
 		qp.responderNext = false
 		if n := qp.rsp.transmit(b); n > 0 {
@@ -110,7 +144,23 @@ func (qp *QP) Transmit(now Time, b []byte) int {
 
 // Busy reports whether a packet's arrival or a timer may have given Transmit something to do.
 // It lets the owner pass over a QP that only listens.
-func (qp *QP) Busy() bool { return qp.rsp.hasOutput() || qp.req.blocked }
+func (qp *QP) Busy() bool { return qp.rsp.hasOutput() || qp.req.blocked || qp.pacer.owesCNP }
+
+// InFlight returns how many PSNs are thought to be in the network, up to one window. An owner
+// keeps the sum for one peer within what the peer can hold by calling Throttle.
+func (qp *QP) InFlight() int {
+	r := &qp.req
+	if r.probes >= lostAfterProbes {
+		return 0
+	}
+	return int(min(r.next-r.unacked, maxWindow))
+}
+
+// Throttle says whether new request packets are to wait. Responses and resends never do.
+func (qp *QP) Throttle(on bool) { qp.req.throttled, qp.req.heldBack = on, false }
+
+// HeldBack reports whether Transmit has left a packet unsent since the last call of Throttle.
+func (qp *QP) HeldBack() bool { return qp.req.heldBack }
 
 // Posted tells the QP that work was added to its queues. A QP that has failed flushes it.
 func (qp *QP) Posted() {
@@ -123,13 +173,14 @@ func (qp *QP) Posted() {
 }
 
 // Deadline returns when Expire is due, or [Never].
-func (qp *QP) Deadline() Time { return qp.req.deadline }
+func (qp *QP) Deadline() Time { return min(qp.req.deadline, qp.req.probeAt, qp.pacer.deadline()) }
 
 // Expire runs the timers that are due.
 func (qp *QP) Expire(now Time) {
-	if now >= qp.req.deadline {
-		qp.req.expire()
+	if now >= qp.pacer.deadline() {
+		qp.pacer.paused, qp.req.blocked = false, true
 	}
+	qp.req.expire(now)
 }
 
 // ACKDeadline returns until when an ACK is held back in the hope that it will cover more, or
@@ -143,7 +194,8 @@ func (qp *QP) ReleaseACK() { qp.rsp.ack.release() }
 // for Transmit is the ACK of what has been delivered, if one is owed.
 func (qp *QP) Quiesce() {
 	qp.attr.State = ib.StateError
-	qp.req = requester{qp: qp, deadline: Never}
+	qp.req.reset(qp)
+	qp.pacer = pacer{}
 	qp.rsp.stop()
 }
 
@@ -160,7 +212,7 @@ func (qp *QP) Fail(cause ib.Cause) {
 // enterError stops the QP. The caller completes the request at fault, if any, and then calls
 // flushAll: whoever sees a failed completion must find the QP in the error state already.
 func (qp *QP) enterError(cause ib.Cause) {
-	qp.cause = cause
+	qp.cause, qp.pacer = cause, pacer{}
 	qp.setState(ib.StateError)
 	qp.rsp.stop()
 }

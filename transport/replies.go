@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"math"
 	"math/bits"
 	"slices"
 
@@ -14,15 +13,32 @@ import (
 type reply struct {
 	opcode     wire.Opcode // Of the request.
 	answered   bool        // It has been sent to the end once.
+	afterLong  bool        // The request followed a SEND or WRITE of several packets.
 	msn        ib.MSN
 	first, end seq
 	source     ib.SGE
 	memory     Memory
 	original   uint64
 
-	// The packets being sent are [from, to), of which next is due. The last ends at byte limit.
+	// rest is being sent through to the end. hole is a part that was asked for again, and goes first.
+	rest, hole span
+}
+
+// A span is packets of a reply that make one response message: [from, to), of which next is due.
+type span struct {
 	from, next, to seq
-	limit          uint32
+	limit          uint32 // The byte of the READ at which the last ends.
+}
+
+// due returns the span that has a packet to send, or nil.
+func (y *reply) due() *span {
+	switch {
+	case y.hole.next != y.hole.to:
+		return &y.hole
+	case y.rest.next != y.rest.to:
+		return &y.rest
+	}
+	return nil
 }
 
 // A replyRing holds the latest replies, oldest first, under indices that only grow.
@@ -65,25 +81,25 @@ func (r *replyRing) add(y *reply) {
 			r.slots = make([]reply, 1)
 		}
 	}
-	y.from, y.next, y.to, y.limit = y.first, y.first, y.end, y.source.Length
+	y.rest = span{y.first, y.first, y.end, y.source.Length}
 	*r.at(r.tail) = *y
 	r.tail++
 }
 
 func (r *replyRing) skipIdle() {
-	for r.cursor != r.tail && r.at(r.cursor).next == r.at(r.cursor).to {
+	for r.cursor != r.tail && r.at(r.cursor).due() == nil {
 		r.cursor++
 	}
 }
 
-// firstAfter returns the PSN of the oldest remembered request after s.
-func (r *replyRing) firstAfter(s seq) seq {
+// firstAfter returns the reply to the oldest remembered request after s, or nil.
+func (r *replyRing) firstAfter(s seq) *reply {
 	for i := r.head; i != r.tail; i++ {
-		if first := r.at(i).first; first > s {
-			return first
+		if y := r.at(i); y.first > s {
+			return y
 		}
 	}
-	return math.MaxInt64
+	return nil
 }
 
 // replay queues the reply to a duplicate, if that repeats a remembered request or part of one.
@@ -104,7 +120,11 @@ func (r *replyRing) replay(qp *QP, s seq, p *wire.Packet) bool {
 		}
 		to, limit = s+qp.packets(p.Length), offset+p.Length
 	}
-	y.from, y.next, y.to, y.limit = s, s, to, limit
+	if again := (span{s, s, to, limit}); to == y.end {
+		y.rest, y.hole = again, span{}
+	} else {
+		y.hole = again
+	}
 	if i-r.head < r.cursor-r.head {
 		r.cursor = i
 	}
@@ -116,17 +136,18 @@ func (r *replyRing) replay(qp *QP, s seq, p *wire.Packet) bool {
 func (r *responder) transmitReply(b []byte) int {
 	for ring := &r.replies; ring.pending(); {
 		y := ring.at(ring.cursor)
-		n := r.encodeReply(y, b)
+		due := y.due()
+		n := r.encodeReply(y, due, b)
 		switch {
 		case n > 0:
-			y.next++
-			y.answered = y.answered || y.next == y.to
+			due.next++
+			y.answered = y.answered || due.next == y.end
 		case y.answered:
 			// The key was revoked after the READ was answered, which is no error.
 			r.qp.count(unanswerableDuplicates)
-			y.next = y.to
+			due.next = due.to
 		default:
-			at := y.next
+			at := due.next
 			r.fail(faultRevoked)
 			r.ack.refuse(at, wire.NAKRemoteAccess)
 			return 0
@@ -138,7 +159,7 @@ func (r *responder) transmitReply(b []byte) int {
 	return 0
 }
 
-func (r *responder) encodeReply(y *reply, b []byte) int {
+func (r *responder) encodeReply(y *reply, s *span, b []byte) int {
 	if y.opcode == wire.CompareSwap || y.opcode == wire.FetchAdd {
 		p := r.response(wire.AtomicAcknowledge, y.first, y.msn)
 		p.Original = y.original
@@ -146,7 +167,7 @@ func (r *responder) encodeReply(y *reply, b []byte) int {
 		return size
 	}
 	opcode := wire.ReadResponseMiddle
-	switch first, last := y.next == y.from, y.next == y.to-1; {
+	switch first, last := s.next == s.from, s.next == s.to-1; {
 	case first && last:
 		opcode = wire.ReadResponseOnly
 	case first:
@@ -154,11 +175,11 @@ func (r *responder) encodeReply(y *reply, b []byte) int {
 	case last:
 		opcode = wire.ReadResponseLast
 	}
-	offset := uint32(y.next-y.first) << r.qp.mtuShift
-	n := min(y.limit-offset, uint32(r.qp.attr.MTU))
-	p := r.response(opcode, y.next, y.msn)
+	offset := uint32(s.next-y.first) << r.qp.mtuShift
+	n := min(s.limit-offset, uint32(r.qp.attr.MTU))
+	p := r.response(opcode, s.next, y.msn)
 	payload, size := p.Encode(b, int(n))
-	if n > 0 && !y.memory.Load(payload, y.source.Key, y.source.Addr+uint64(offset), ib.AccessRemoteRead, y.limit-offset-n) {
+	if n > 0 && !y.memory.Load(payload, y.source.Key, y.source.Addr+uint64(offset), ib.AccessRemoteRead, s.limit-offset-n) {
 		return 0
 	}
 	return size

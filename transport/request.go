@@ -71,7 +71,8 @@ type request struct {
 	SendRequest
 	op         *operation
 	length     uint32
-	first, end seq // Its PSNs, once it has started.
+	first, end seq  // Its PSNs, once it has started.
+	split      bool // It is a READ of which a part before the end has been asked for again.
 
 	// A request that cannot be carried out holds up those behind it, and fails once it is the oldest.
 	status ib.Status
@@ -87,7 +88,7 @@ func (w *request) vet(qp *QP) (ib.Status, ib.Cause) {
 	if !inline {
 		length = totalLength(w.SGEs)
 	}
-	w.op, w.length = &operations[w.Op], uint32(length)
+	w.op, w.length, w.split = &operations[w.Op], uint32(length), false
 	switch {
 	case w.Malformed, inline && w.op.fetches:
 		return ib.StatusLocalQPOperation, ib.CauseMalformedRequest

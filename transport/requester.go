@@ -6,9 +6,6 @@ import (
 )
 
 const (
-	// window is how many PSNs may be unacknowledged before the requester pauses. It keeps one QP
-	// from overrunning the peer's receive ring.
-	window = 256
 	// ackInterval is how often a long message asks for an ACK, in packets.
 	ackInterval = 32
 	// controlledQKey in a request's Q_Key stands for the QP's own.
@@ -39,13 +36,33 @@ type requester struct {
 	rewound    bool // A lost response has been asked for again, and has not come yet.
 	deadline   Time
 
+	unasked   seq  // Packets sent since the last that asked for an ACK.
+	throttled bool // The owner wants no new packets.
+	heldBack  bool // That has stopped one.
+	recovery
+	congestion congestion
+
 	resent     uint64
 	completion Completion // Here, so that passing it to the queue does not allocate.
 }
 
+// reset forgets all requests.
+func (r *requester) reset(qp *QP) {
+	r.early.clear(qp.cfg.Recovery)
+	*r = requester{qp: qp, deadline: Never, congestion: newCongestion(qp.reliable && qp.cfg.Recovery != nil)}
+	r.forgetEarly()
+}
+
+func (r *requester) stopped() bool { return r.qp.attr.State == ib.StateError }
+
 func (r *requester) startAt(s seq) { r.unacked, r.next, r.sent, r.assigned = s, s, s, s }
 
 func (r *requester) transmit(now Time, b []byte) int {
+	if r.left > 0 {
+		if n := r.transmitRepair(now, b); n > 0 {
+			return n
+		}
+	}
 	// Requests that send nothing could keep coming for ever. The bound lets a full queue of them
 	// through, for returning 0 tells the owner that nothing is left until more is posted.
 	for range MaxQueueDepth {
@@ -58,12 +75,21 @@ func (r *requester) transmit(now Time, b []byte) int {
 			r.retireFinished()
 			continue
 		}
-		n := r.encode(w, b)
-		if n == 0 {
-			r.abandon(w, ib.StatusLocalProtection, ib.CauseLocalKey)
+		// The owner pauses a QP only where an ACK is sure to come for all that it has sent.
+		if r.heldBack = r.throttled && r.unasked == 0 && r.next >= r.sent; r.heldBack {
 			return 0
 		}
-		r.advance(now, w)
+		end := r.next + 1
+		if w.op.class == classAnswered {
+			end = w.end
+		}
+		ask := end == w.end || r.unasked+1 >= r.congestion.askEvery()
+		n := r.encode(w, r.next, end, ask, b)
+		if n == 0 {
+			r.abandonUnreadable(w)
+			return 0
+		}
+		r.advance(now, w, end, ask)
 		return n
 	}
 	return 0
@@ -71,7 +97,8 @@ func (r *requester) transmit(now Time, b []byte) int {
 
 // due returns the request to send a packet of, starting a new one if need be, or nil.
 func (r *requester) due() *request {
-	r.blocked = r.rnrWait || r.next-r.unacked >= window || r.current-r.ring.head >= window
+	r.blocked = r.rnrWait || r.next-r.unacked >= r.congestion.window && r.unasked < r.next-r.unacked ||
+		r.current-r.ring.head >= maxWindow || r.discards && r.episode == repairing && r.unacked < r.fixed
 	if r.blocked {
 		return nil
 	}
@@ -155,31 +182,33 @@ func (r *requester) runLocal(w *request) (ib.Status, ib.Cause) {
 	return ib.StatusSuccess, ib.CauseNone
 }
 
-// encode writes the packet of w that has the PSN r.next. It returns 0 if the data is out of reach.
-func (r *requester) encode(w *request, b []byte) int {
+// encode writes the packet of w that has the PSNs [at, end), which is more than one only for a
+// READ. It returns 0 if the data is out of reach.
+func (r *requester) encode(w *request, at, end seq, ask bool, b []byte) int {
 	qp := r.qp
-	offset := uint32(r.next-w.first) << qp.mtuShift
-	// A READ that is sent again asks only for what is missing.
+	offset := uint32(at-w.first) << qp.mtuShift
 	p := wire.Packet{
-		Opcode: w.op.only, PKey: wire.DefaultPKey, DestQP: qp.attr.DestQP, PSN: r.next.psn(), SRQ: w.SRQ & ib.Mask24,
+		Opcode: w.op.only, PKey: wire.DefaultPKey, DestQP: qp.attr.DestQP, PSN: at.psn(), SRQ: w.SRQ & ib.Mask24,
 		Addr: w.RemoteAddr + uint64(offset), RKey: w.RKey, Length: w.length - offset,
 		Operand: w.Operand, Compare: w.Compare, Imm: w.Imm,
 	}
 	n, last := w.length-offset, true
 	switch {
 	case w.op.fetches:
-		n = 0
+		if n = 0; end < w.end {
+			p.Length = uint32(end-at) << qp.mtuShift
+		}
 	case w.end-w.first == 1:
-	case r.next == w.end-1:
+	case end == w.end:
 		p.Opcode = w.op.last
-	case r.next == w.first:
+	case at == w.first:
 		p.Opcode, n, last = w.op.first, uint32(qp.attr.MTU), false
 	default:
 		p.Opcode, n, last = w.op.middle, uint32(qp.attr.MTU), false
 	}
 	p.Opcode = p.Opcode.On(qp.service)
 	p.Solicited = last && w.op.solicits && w.Flags&ib.SendSolicited != 0
-	p.AckReq = qp.reliable && (last || (r.next-w.first+1)%ackInterval == 0)
+	p.AckReq = qp.reliable && (last || ask)
 	if qp.service == wire.UD {
 		p.DestQP, p.SrcQP, p.QKey = w.DestQP&ib.Mask24, qp.cfg.QPN, w.QKey
 		if w.QKey&controlledQKey != 0 {
@@ -196,37 +225,52 @@ func (r *requester) encode(w *request, b []byte) int {
 }
 
 // advance accounts for the packet of w that has just been written.
-func (r *requester) advance(now Time, w *request) {
-	if r.next < r.sent {
-		r.resent++
-		r.qp.count(resentPackets)
-	}
-	if r.next++; w.op.class == classAnswered {
-		r.next = w.end
-	}
-	r.sent = max(r.sent, r.next)
-	if r.next == w.end {
+func (r *requester) advance(now Time, w *request, end seq, asked bool) {
+	at := r.next
+	if r.next = end; end == w.end {
 		r.current++
 	}
-	switch {
-	case !r.qp.reliable:
-		r.unacked = r.next
+	if !r.qp.reliable {
+		r.unacked, r.sent = end, end
 		r.retireFinished()
-	case r.deadline == Never:
+		return
+	}
+	if r.unasked++; asked {
+		r.unasked = 0
+	}
+	if at < r.sent {
+		r.countResent()
+	} else if asked || r.congestion.smoothed == 0 {
+		r.congestion.startSample(now, at, true)
+	}
+	r.sent = max(r.sent, end)
+	if r.deadline == Never {
 		r.startTimer(now)
+	}
+	if r.probeAt == Never && asked {
+		r.armProbe(now)
 	}
 }
 
+func (r *requester) countResent() {
+	r.resent++
+	r.qp.count(resentPackets)
+}
+
+// expectsAnswer reports whether a packet that asks for one is outstanding. A long message that is
+// being paced, or waits for its turn, may have none.
+func (r *requester) expectsAnswer() bool { return r.next-r.unacked > r.unasked || r.unacked < r.fixed }
+
 func (r *requester) startTimer(now Time) {
 	r.deadline = Never
-	if r.qp.attr.Timeout != 0 && r.next > r.unacked {
+	if r.qp.attr.Timeout != 0 && r.expectsAnswer() {
 		r.deadline = now.Add(ackTimeout(r.qp.attr.Timeout))
 	}
 }
 
-// abandon gives up on a request. Those before it may still succeed.
-func (r *requester) abandon(w *request, status ib.Status, cause ib.Cause) {
-	w.status, w.cause = status, cause
+// abandonUnreadable gives up on a request whose memory has gone. Those before it may still succeed.
+func (r *requester) abandonUnreadable(w *request) {
+	w.status, w.cause = ib.StatusLocalProtection, ib.CauseLocalKey
 	r.retireFinished()
 }
 
@@ -307,5 +351,6 @@ func (r *requester) flush() {
 	r.started, r.current = r.ring.tail, r.ring.tail
 	r.startAt(r.sent)
 	r.answersDue, r.deadline = 0, Never
+	r.forgetEarly()
 	r.blocked, r.draining, r.rnrWait = false, false, false
 }

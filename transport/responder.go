@@ -14,6 +14,7 @@ type responder struct {
 
 	established bool
 	silent      bool  // A NAK has named the expected PSN. Another would only rewind the requester again.
+	notReady    bool  // That was an RNR NAK, after which everything comes again.
 	doomed      fault // A fatal error, waiting for earlier replies to leave.
 
 	// The message that is partly received.
@@ -26,6 +27,9 @@ type responder struct {
 	holding   bool // receive has been taken from queue and not completed.
 	receive   ReceiveRequest
 	receiveOp ib.CompletionOp
+
+	early   stash // Requests that arrived after a gap.
+	longEnd seq   // The PSN after the last SEND or WRITE of several packets.
 
 	replies    replyRing
 	ack        acknowledger
@@ -74,33 +78,91 @@ func (r *responder) handle(now Time, p *wire.Packet) {
 	case ahead < 0:
 		r.qp.count(duplicateRequests)
 		r.answerDuplicate(r.expected+seq(ahead), p)
-	case r.silent:
-		r.qp.count(droppedAfterNAK)
 	default:
+		r.keep(r.expected+seq(ahead), p)
+	}
+}
+
+// keep takes a packet from beyond a gap.
+func (r *responder) keep(s seq, p *wire.Packet) {
+	cfg := &r.qp.cfg
+	kept := cfg.Recovery != nil && !r.notReady && s-r.expected <= maxAhead && r.early.add(cfg, s, p)
+	switch {
+	case !r.silent:
 		r.qp.count(outOfSequenceRequests)
+		r.sendNAK(wire.NAKSequence)
+	case !kept:
+		r.qp.count(droppedAfterNAK)
+	}
+}
+
+// accept takes the packet with the expected PSN, and then those that were kept behind it.
+func (r *responder) accept(now Time, p *wire.Packet) {
+	r.noteEstablished()
+	resending := r.silent && r.ack.nak == 0 // The NAK has left.
+	if r.silent {
+		r.silent, r.notReady = false, false
+		r.ack.cancelNAK()
+	}
+	if !r.advance(now, p) || r.early.empty() {
+		return
+	}
+	filled, pool := r.expected, r.qp.cfg.Recovery
+	for next := r.early.take(pool, r.expected); next != nil; next = r.early.take(pool, r.expected) {
+		if !r.advance(now, next) {
+			return
+		}
+	}
+	switch {
+	case r.early.empty():
+		r.acknowledgeFar(filled, resending)
+	case p.AckReq || r.expected > filled: // Otherwise the rest of this gap is probably on its way.
 		r.sendNAK(wire.NAKSequence)
 	}
 }
 
-// accept takes the packet with the expected PSN.
-func (r *responder) accept(now Time, p *wire.Packet) {
-	r.noteEstablished()
-	if r.silent {
-		r.silent = false
-		r.ack.cancelNAK()
+// acknowledgeFar acknowledges at once what was executed after a gap, whose last packet was the
+// one before filled.
+//
+// Soft-RoCE hangs, or shifts its PSNs, on an ACK of the last packet of a message that it is still
+// resending. So the ACK stops one short of that, and the rest is acknowledged when it comes again.
+// An ACK of the gap alone is left out: it would say that nothing was kept.
+func (r *responder) acknowledgeFar(filled seq, resending bool) {
+	a := &r.ack
+	switch {
+	case r.expected == filled || a.packets == 0:
+		return
+	case !resending || r.expected != r.longEnd:
+	case r.expected-1 == filled:
+		a.clear()
+		return
+	default:
+		a.upTo--
 	}
+	a.owed = true
+	a.release()
+}
+
+// advance executes the packet with the expected PSN, and reports whether it could.
+func (r *responder) advance(now Time, p *wire.Packet) bool {
 	switch f := r.execute(p); {
 	case !f.occurred():
 		if p.Opcode.Is(wire.Send | wire.Write) {
-			r.expected++
-			r.ack.cover(now, r.expected-1, p)
+			r.ack.cover(now, r.expected, p)
+			if r.expected++; p.Opcode.Is(wire.Last) && !p.Opcode.Is(wire.First) {
+				r.longEnd = r.expected
+			}
 		}
+		return true
 	case f == faultNotReady:
+		r.notReady = true
 		r.sendNAK(wire.RNR | wire.Syndrome(r.qp.attr.MinRNRTimer))
 	default:
 		r.doomed = f
 		r.failIfDoomed()
 	}
+	r.qp.cfg.Counters.n[droppedAfterNAK] += uint64(r.early.clear(r.qp.cfg.Recovery))
+	return false
 }
 
 func (r *responder) noteEstablished() {
@@ -128,7 +190,14 @@ func (r *responder) answerDuplicate(s seq, p *wire.Packet) {
 	case p.AckReq:
 		// An ACK that reached over a later READ or atomic would tell the requester that its
 		// response is lost, or make Soft-RoCE complete it without data.
-		r.ack.repeat(min(r.expected, r.replies.firstAfter(s)) - 1)
+		end, afterLong := r.expected, r.expected == r.longEnd
+		if y := r.replies.firstAfter(s); y != nil {
+			end, afterLong = y.first, y.afterLong
+		}
+		if afterLong && s < end-1 && r.qp.cfg.Recovery != nil {
+			end-- // See acknowledgeFar.
+		}
+		r.ack.repeat(end - 1)
 	}
 }
 
@@ -171,6 +240,7 @@ func (r *responder) stop() {
 		r.ack.clear()
 	}
 	r.replies.clear()
+	r.early.clear(r.qp.cfg.Recovery)
 	r.doomed, r.open = fault{}, 0
 }
 

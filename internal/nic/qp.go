@@ -25,7 +25,8 @@ type qp struct {
 	holding     bool
 	touched     bool
 	storeFailed bool
-	timerIndex  int // In the heap, or -1.
+	place
+	timerIndex int // In the heap, or -1.
 
 	send sendQueue
 	recv receiveQueue

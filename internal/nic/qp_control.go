@@ -14,6 +14,12 @@ import (
 // firstQPN is the lowest number that a client's QP gets. Those below are for management.
 const firstQPN = 2
 
+// A connected QP answers congestion marks, and says so in the low bits of its traffic class.
+const (
+	ecnBits    = 0b11
+	ecnCapable = 0b10
+)
+
 // A qpHandle is one client's hold on a QP.
 type qpHandle struct {
 	header
@@ -145,6 +151,7 @@ func (d *Device) addQP(q *qp, config transport.Config) {
 	}
 	w := d.workers[d.workerOf(q.number)]
 	config.QPN, config.Counters, config.PortMTU = q.number, &w.transportCounters, w.portMTU
+	config.Recovery = w.pool
 	q.worker, q.engine = w, transport.New(config)
 	d.qps[q.number] = q
 	w.do(func() {
@@ -206,7 +213,9 @@ func (q *qp) modify(a abi.QPAttr, mask ib.AttrMask) (err error) {
 		if mask&ib.AttrDestQPN != 0 {
 			peer = a.DestQP
 		}
-		if next, err = w.dev.resolve(a.Path, wire.FlowLabel(q.number, peer)); err != nil {
+		path := a.Path
+		path.TrafficClass = path.TrafficClass&^ecnBits | ecnCapable
+		if next, err = w.dev.resolve(path, wire.FlowLabel(q.number, peer)); err != nil {
 			return err
 		}
 	}
@@ -220,9 +229,11 @@ func (q *qp) modify(a abi.QPAttr, mask ib.AttrMask) (err error) {
 		}
 		if next != nil {
 			q.route, next, q.path = next, q.route, a.Path
+			w.joinPeer(q, q.route.dest)
 		}
 		err = q.engine.Modify(&attr, mask)
 		q.peer = q.engine.Snapshot().DestQP
+		q.account()
 		w.enqueue(q)
 	})
 	next.release() // The one that was replaced, or was not needed after all.

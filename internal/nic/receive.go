@@ -111,5 +111,6 @@ func (w *worker) follow(q *qp) {
 	if !q.ready && q.engine.Busy() {
 		w.enqueue(q)
 	}
+	q.account()
 	w.timers.schedule(q)
 }

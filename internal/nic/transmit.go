@@ -85,6 +85,7 @@ func (w *worker) transmitFrom(q *qp, limit int) (sent int, more bool) {
 		return 0, false
 	}
 	out, mac := w.senderFor(r, q.peer), r.hop.MAC()
+	q.beginTurn()
 	for more = true; sent < limit; sent++ {
 		frame := out.Frame()
 		if frame == nil {
@@ -99,6 +100,7 @@ func (w *worker) transmitFrom(q *qp, limit int) (sent int, more bool) {
 	if r.local {
 		out.Flush()
 	}
+	w.endTurn(q)
 	return sent, more
 }
 

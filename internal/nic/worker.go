@@ -44,13 +44,16 @@ type worker struct {
 	stalled   bool                // The last pass had frames to send and no room for any.
 	delivered bool                // The last pass made a completion, or finished a message in a client's memory.
 
-	qps    map[ib.QPN]*qp
-	lastQP *qp // The last that a packet was for.
-	groups map[netip.Addr][]*qp
-	bells  bellSet
-	ready  readyQueue
-	held   []*qp // Those that hold an ACK back.
-	timers timerHeap
+	qps     map[ib.QPN]*qp
+	lastQP  *qp // The last that a packet was for.
+	groups  map[netip.Addr][]*qp
+	bells   bellSet
+	ready   readyQueue
+	held    []*qp // Those that hold an ACK back.
+	timers  timerHeap
+	peers   map[netip.Addr]*peer
+	crowded []*peer // Those that QPs wait for.
+	pool    *transport.Pool
 
 	touched     []*qp
 	completions []completion
@@ -77,7 +80,8 @@ type worker struct {
 func newWorker(d *Device, index int, status *abi.WorkerStatus) (w *worker, err error) {
 	w = &worker{
 		dev: d, index: index, status: status, port: d.link.Port(index), state: d.link.State(),
-		qps: map[ib.QPN]*qp{}, groups: map[netip.Addr][]*qp{},
+		qps: map[ib.QPN]*qp{}, groups: map[netip.Addr][]*qp{}, peers: map[netip.Addr]*peer{},
+		pool: transport.NewPool(recoveryBuffers),
 	}
 	w.fromWire, w.fromInbox = w.receiveFromWire, w.receiveFromInbox
 	w.alarm, w.lease.timer, w.bells.epoll = -1, -1, -1
@@ -132,7 +136,9 @@ func (w *worker) pass() (worked bool) {
 	}
 	w.readDoorbells()
 	w.fireTimers()
+	w.admit()
 	sent := w.transmit()
+	w.admit()
 	w.stalled = sent == 0 && w.hasOutput()
 	w.publish()
 	return received+sent > 0
@@ -167,6 +173,7 @@ func (w *worker) do(f func()) {
 	w.now, w.state = now(), w.dev.link.State()
 	f()
 	w.publish()
+	w.admit()
 	w.stalled = false
 	w.unlock()
 	w.wake() // It may have frames to send now, or an earlier deadline.
@@ -181,6 +188,7 @@ func (w *worker) silence(q *qp) {
 		w.backlog = w.port.Flush()
 	}
 	_ = q.engine.Modify(&transport.Attr{}, ib.AttrState) // Any state can go to RESET.
+	w.leavePeer(q)
 	q.route.release()
 	q.route, q.path, q.storeFailed = nil, abi.Path{}, false
 	w.timers.remove(q)

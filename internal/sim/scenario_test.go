@@ -63,6 +63,14 @@ func (s *scenario) failf(format string, args ...any) {
 func newScenario(t *testing.T, seed uint64) *scenario {
 	s := &scenario{Network: sim.New(seed), t: t, seed: seed, outgoing: map[ib.QPN]*stream{}, incoming: map[ib.QPN]*stream{}}
 	s.IPv6, s.Tap = s.oneIn(4), s.tap
+	// Hosts recover selectively or only go back N, in any mix. A small pool runs out.
+	pools := map[*sim.Host]*transport.Pool{}
+	s.Configure = func(h *sim.Host, c *transport.Config) {
+		if _, chosen := pools[h]; !chosen {
+			pools[h] = pick(s.Rand, nil, transport.NewPool(8), transport.NewPool(1024), transport.NewPool(1024))
+		}
+		c.Recovery = pools[h]
+	}
 	s.maxSize = pick(s.Rand, 64, 1000, 1000, 5000, 5000, 13000, 80000)
 	s.jobsEach = 1 + s.Rand.IntN(min(300, 800000/s.maxSize/2))
 	s.lateness = pick(s.Rand, 0, 0, 500*time.Microsecond, 5*time.Millisecond)

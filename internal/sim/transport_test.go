@@ -46,6 +46,7 @@ func checkScenarios(t *testing.T, build func(*scenario)) {
 	t.Log(sums)
 	for _, name := range []string{
 		"duplicate_request", "rcvd_seq_err", "implied_nak_seq_err", "rcvd_rnr_err", "local_ack_timeout_err",
+		"kept_out_of_order", "drop_kept_evicted", "sent_probes", "go_back_n_fallbacks",
 	} {
 		if sums[name] == 0 && *onlySeed == 0 {
 			t.Errorf("no scenario caused a %s", name)
