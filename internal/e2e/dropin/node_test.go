@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -110,26 +111,40 @@ type pair struct {
 // symmetric returns a pair whose client is the server's command with an address.
 func symmetric(command, want string) pair { return pair{command, command + " HOST", want} }
 
-// tooEarly matches what clients say if nobody listens yet. Few servers say when they do.
-var tooEarly = regexp.MustCompile(`Couldn't connect to|Connection refused|Unexpected CM event bl blka 8|EVENT_REJECTED, error:? 8`)
+// What clients say if nobody listens yet, on TCP or at the connection manager. Few servers say when
+// they do, and some tell their client to connect a moment before it.
+var (
+	refusedByTCP = regexp.MustCompile(`Couldn't connect to|Connection refused`)
+	refusedByCM  = regexp.MustCompile(`CM event bl blka 8|EVENT_REJECTED[,;] error:? 8|Event rejected`)
+)
 
-// run requires both ends to succeed.
+// run requires both ends to succeed. It starts again if the client came too early.
 func (p pair) run(t *testing.T, serverSide, clientSide machine, host string) {
 	t.Helper()
 	start := func(m machine, line string) *testhost.Process {
 		words := strings.Fields(strings.ReplaceAll(line, "HOST", host))
 		return m.Start(t, words[0], words[1:]...)
 	}
-	server := start(serverSide, p.server)
-	var client *testhost.Process
-	testhost.Eventually(t, "the server to listen", func() bool {
-		client = start(clientSide, p.client)
-		client.Wait(t)
-		return server.Exited() || !tooEarly.MatchString(client.Output())
-	})
-	client.Success(t)
-	server.Success(t)
-	requireMatch(t, client.Output(), p.want)
+	for headStart := 20 * time.Millisecond; headStart < testhost.Patience; headStart *= 2 {
+		server := start(serverSide, p.server)
+		time.Sleep(headStart)
+		var client *testhost.Process
+		testhost.Eventually(t, "the server to listen", func() bool {
+			client = start(clientSide, p.client)
+			client.Wait(t)
+			return server.Exited() || !refusedByTCP.MatchString(client.Output())
+		})
+		if !refusedByCM.MatchString(client.Output()) {
+			requireMatch(t, client.Success(t), p.want)
+			server.Success(t)
+			return
+		}
+		t.Log("the client came before the listener")
+		if !server.Exited() {
+			server.Stop(t)
+		}
+	}
+	t.Fatal("the client was rejected every time")
 }
 
 func requireMatch(t *testing.T, text, pattern string) {

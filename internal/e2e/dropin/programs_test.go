@@ -42,7 +42,7 @@ func TestProgramsBetweenTwoHosts(t *testing.T) {
 		{"udaddy", "udaddy -s HOST", `(?s)data transfers complete.*return status 0`},
 		{"rdma_server", "rdma_client -s HOST", `end 0`},
 		{
-			"qperf", "qperf -cm1 -t 0.2 HOST rc_bw rc_lat rc_rdma_write_bw rc_rdma_read_bw rc_rdma_write_poll_lat rc_fetch_add_mr quit",
+			"qperf", "qperf -cm1 -t 1 HOST rc_bw rc_lat rc_rdma_write_bw rc_rdma_read_bw rc_rdma_write_poll_lat rc_fetch_add_mr quit",
 			`(?s)rc_bw:\s+bw +=.*rc_fetch_add_mr:\s+msg_rate +=`,
 		},
 		symmetric("fi_pingpong -p verbs -e msg -c -I 10 -S 65536", `64k +10 +=10`),

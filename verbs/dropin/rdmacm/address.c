@@ -45,6 +45,12 @@ static bool is_wildcard(const struct rxed_cm_address *address)
 	return !memcmp(address->ip + skip, &in6addr_any, sizeof address->ip - skip);
 }
 
+static bool is_loopback(const struct rxed_cm_address *address)
+{
+	return address->version == 4 ? address->ip[12] == IN_LOOPBACKNET
+	                             : !memcmp(address->ip, &in6addr_loopback, sizeof address->ip);
+}
+
 // Fills in the public fields of an ID.
 void show_info(struct id *id, const struct rxed_cm_info *info)
 {
@@ -81,8 +87,8 @@ int refresh(struct id *id)
 	return 0;
 }
 
-// Binds a wildcard on every device, with the first one's port, and any other address on the first
-// device that has it.
+// Binds an address on the first device that has it. A wildcard or a loopback address is bound on all,
+// with the first one's port, and leaves the ID without a device, which libfabric relies on.
 static int bind_legs(struct id *id, struct rxed_cm_address address)
 {
 	int error = 0;
@@ -96,7 +102,7 @@ static int bind_legs(struct id *id, struct rxed_cm_address address)
 			break;
 		show_info(id, &info);
 		address.port = info.local.port;
-		if (!is_wildcard(&address)) {
+		if (!is_wildcard(&address) && !is_loopback(&address)) {
 			settle(id, leg);
 			break;
 		}
