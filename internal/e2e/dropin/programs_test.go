@@ -85,7 +85,8 @@ func TestProgramsAgainstSoftRoCE(t *testing.T) {
 	s := testhost.NewSwitch(t, jumbo)
 	n := startNode(t, s.AddHost(t), 0)
 	g := s.AddGuest(t, testhost.GuestOptions{})
-	pairs := append(perftest(" -x 1"), rping, symmetric("ib_write_bw -F -n 50 -R", `(?m)^ 65536 +50 +\d`))
+	// The emulated guest can stall for longer than perftest's own ACK timeout allows.
+	pairs := append(perftest(" -x 1 -u 19"), rping, symmetric("ib_write_bw -F -n 50 -u 19 -R", `(?m)^ 65536 +50 +\d`))
 	for _, p := range pairs {
 		t.Run("rxed serves "+p.server, func(t *testing.T) { p.run(t, n, g, n.IPv4.String()) })
 		t.Run("Soft-RoCE serves "+p.server, func(t *testing.T) { p.run(t, g, n, g.IPv4.String()) })
