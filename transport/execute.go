@@ -72,14 +72,17 @@ func (r *responder) executeSend(p *wire.Packet) fault {
 
 // deliver adds data to the receive in use.
 func (r *responder) deliver(data []byte, more bool) fault {
-	list := r.receive.SGEs
+	list, m := r.receive.SGEs, r.qp.cfg.RecvMemory
+	if m == nil {
+		m = r.memory
+	}
 	switch end := uint64(r.offset) + uint64(len(data)); {
 	case r.receive.Malformed:
 		return faultReceiveKey
 	case end > min(totalLength(list), ib.MaxMessage):
 		return faultReceiveTooSmall
-	case r.offset == 0 && end > 0 && !allowsAll(r.memory, list, ib.AccessLocalWrite),
-		!scatter(data, r.memory, list, r.offset, more):
+	case r.offset == 0 && end > 0 && !allowsAll(m, list, ib.AccessLocalWrite),
+		!scatter(data, m, list, r.offset, more):
 		return faultReceiveKey
 	}
 	r.offset += uint32(len(data))

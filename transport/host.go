@@ -12,6 +12,9 @@ type Config struct {
 	Recv   ReceiveQueue // Nil for either end of XRC.
 	Shared bool         // Recv is an SRQ, which the QP's failure does not flush.
 	Memory Memory
+	// RecvMemory is where the keys of receives lead, if not to Memory: an SRQ may be in another
+	// protection domain.
+	RecvMemory Memory
 
 	// FindSRQ gives an XRC target the SRQ that a request names and the memory of its protection
 	// domain, or the reason why it may not be used.

@@ -1,7 +1,6 @@
 package verbs
 
 import (
-	"context"
 	"fmt"
 	"sync"
 	"time"
@@ -35,8 +34,7 @@ func (c *Completion) Err() error {
 // A CQ is a completion queue.
 type CQ struct {
 	ref
-	notified chan struct{} // Signalled by an event, and by Close.
-	waiting  chan struct{} // Held by the one goroutine that may wait for that.
+	waiters waiters
 
 	mu      sync.Mutex
 	mapping []byte // Nil once it is closed.
@@ -48,7 +46,7 @@ type CQ struct {
 // can produce between two polls: one that overflows fails, and its QPs with it.
 func (d *Device) CreateCQ(depth int) (*CQ, error) {
 	reply, fds, err := abi.CreateCQ.Exchange(d.conn, abi.CQRequest{Depth: count(depth)})
-	cq := &CQ{ref: ref{d, reply.Handle}, notified: make(chan struct{}, 1), waiting: make(chan struct{}, 1)}
+	cq := &CQ{ref: ref{d, reply.Handle}}
 	if err == nil {
 		cq.mapping, err = d.mapQueue(reply.Handle, fds, reply.Ring.End())
 	}
@@ -133,77 +131,6 @@ func (cq *CQ) failure() error {
 	return nil
 }
 
-// spinTime is how long Wait polls before it sleeps. Waking up costs about as much.
-const spinTime = 50 * time.Microsecond
-
-// Wait is Poll, but waits until there is at least one completion or the context ends. It polls for
-// some tens of microseconds and then sleeps.
-func (cq *CQ) Wait(ctx context.Context, into []Completion) (int, error) {
-	n, err := cq.Poll(into)
-	if n > 0 || err != nil || len(into) == 0 {
-		return n, err
-	}
-	for start := time.Now(); time.Since(start) < spinTime; {
-		if n, err = cq.Poll(into); n > 0 || err != nil {
-			return n, err
-		}
-	}
-	return cq.sleep(ctx, into, abi.ArmedAny)
-}
-
-// WaitSolicited is Wait, but if the queue is empty it sleeps on until a solicited message or
-// a failure arrives. It then returns the oldest completions, of whatever kind.
-func (cq *CQ) WaitSolicited(ctx context.Context, into []Completion) (int, error) {
-	return cq.sleep(ctx, into, abi.ArmedSolicited)
-}
-
-func (cq *CQ) sleep(ctx context.Context, into []Completion, armed uint32) (int, error) {
-	select {
-	case cq.waiting <- struct{}{}:
-		defer func() { <-cq.waiting }()
-	case <-ctx.Done():
-		return 0, ctx.Err()
-	}
-	for {
-		cq.arm(armed)
-		if n, err := cq.Poll(into); n > 0 || err != nil || len(into) == 0 {
-			cq.arm(0)
-			return n, err
-		}
-		if cq.dev.engine != nil {
-			cq.rest()
-		}
-		select {
-		case <-cq.notified:
-		case <-cq.dev.gone:
-		case <-ctx.Done():
-			return 0, ctx.Err()
-		}
-	}
-}
-
-// arm asks for an event, and forgets any that an earlier wait left behind.
-func (cq *CQ) arm(armed uint32) {
-	select {
-	case <-cq.notified:
-	default:
-	}
-	cq.mu.Lock()
-	defer cq.mu.Unlock()
-	if cq.mapping != nil {
-		cq.ring.Armed.Store(armed)
-	}
-}
-
-// rest hands an embedded device back to its own goroutine. An open CQ keeps the device open.
-func (cq *CQ) rest() {
-	cq.mu.Lock()
-	defer cq.mu.Unlock()
-	if cq.mapping != nil {
-		cq.dev.engine.Rest()
-	}
-}
-
 // Close destroys the queue. Goroutines that wait on it return [ErrClosed].
 func (cq *CQ) Close() error { return cq.destroy("close CQ") }
 
@@ -212,5 +139,5 @@ func (cq *CQ) free() {
 	defer cq.mu.Unlock()
 	abi.Unmap(cq.mapping)
 	cq.mapping = nil
-	signal(cq.notified)
+	cq.waiters.wakeAll()
 }

@@ -70,7 +70,7 @@ func (d *Device) readEvents() {
 		switch e := abi.ParseEvent(buffer[:n]); e.Kind {
 		case abi.EventCompletion:
 			if cq, ok := d.find(e.Handle).(*CQ); ok {
-				signal(cq.notified)
+				cq.waiters.wakeAll()
 			}
 		case abi.EventAsync:
 			d.events.push(e)

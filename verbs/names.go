@@ -2,26 +2,43 @@ package verbs
 
 import "github.com/rxed/rxed/transport/ib"
 
-// The vocabulary of InfiniBand. Package ib documents each type.
 type (
-	QPN             = ib.QPN
-	PSN             = ib.PSN
-	SRQN            = ib.SRQN
-	Key             = ib.Key
-	QKey            = ib.QKey
-	MTU             = ib.MTU
-	SGE             = ib.SGE
-	Access          = ib.Access
-	Op              = ib.Op
-	SendFlags       = ib.SendFlags
-	Status          = ib.Status
-	Cause           = ib.Cause
-	CompletionOp    = ib.CompletionOp
+	// A QPN is the number of a queue pair.
+	QPN = ib.QPN
+	// A PSN is a packet sequence number.
+	PSN = ib.PSN
+	// An SRQN is the number of an XRC shared receive queue.
+	SRQN = ib.SRQN
+	// A Key is an L_Key or an R_Key.
+	Key = ib.Key
+	// A QKey admits a datagram to a UD queue pair.
+	QKey = ib.QKey
+	// An MTU is the most payload in one packet, in bytes.
+	MTU = ib.MTU
+	// An SGE is a range of a memory region: see [MR.SGE].
+	SGE = ib.SGE
+	// Access is a set of rights.
+	Access = ib.Access
+	// An Op says what a send request does.
+	Op = ib.Op
+	// SendFlags modify a send request.
+	SendFlags = ib.SendFlags
+	// A Status says how a work request ended.
+	Status = ib.Status
+	// A Cause is the exact reason for an error. Package ib has a constant for each.
+	Cause = ib.Cause
+	// A CompletionOp says what kind of request completed.
+	CompletionOp = ib.CompletionOp
+	// CompletionFlags say what else a receive completion holds.
 	CompletionFlags = ib.CompletionFlags
-	QPType          = ib.QPType
-	QPState         = ib.QPState
-	AttrMask        = ib.AttrMask
-	EventType       = ib.EventType
+	// A QPType is a transport service.
+	QPType = ib.QPType
+	// A QPState is a state of a queue pair.
+	QPState = ib.QPState
+	// An AttrMask names the fields of a [QPAttr].
+	AttrMask = ib.AttrMask
+	// An EventType is a kind of asynchronous event.
+	EventType = ib.EventType
 )
 
 // The rights on a region, a window or a QP. Reading locally needs none.

@@ -78,11 +78,10 @@ func (q *workQueue) hasRoom(n int) bool {
 }
 
 func putSGEs(b []byte, list []SGE) {
-	if len(list) > 0 {
-		to := abi.ArrayAt[SGE](b, len(list))
-		for i := range to {
-			to[i] = list[i] //nolint:staticcheck // For one or two elements this beats a call of memmove.
-		}
+	if len(list) == 1 { // The usual case is not worth a call of memmove.
+		*abi.At[SGE](b) = list[0]
+	} else {
+		copy(abi.ArrayAt[SGE](b, len(list)), list)
 	}
 }
 

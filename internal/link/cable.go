@@ -66,7 +66,7 @@ func (c *Cable) Counters(func(string, uint64)) {}
 
 // Close implements [Link].
 func (c *Cable) Close() error {
-	c.port.Inbox.Close()
+	c.port.Close()
 	return nil
 }
 

@@ -122,7 +122,7 @@ func (s *session) equip(h *qpHandle, r abi.QPRequest, config *transport.Config) 
 		return refuse(unix.EINVAL, "an XRC SRQ is reached only through XRC targets; pass a plain SRQ")
 	}
 	h.use(q.recv.srq)
-	q.view.receivePD, config.Shared = q.recv.srq.pd, true
+	config.RecvMemory, config.Shared = &memoryView{qp: q, pd: q.recv.srq.pd}, true
 	return nil
 }
 

@@ -61,10 +61,10 @@ func (q *workQueue) copySGEs(dst []ib.SGE, src []byte, n uint32) ([]ib.SGE, bool
 	if n > q.maxSGE {
 		return dst, false
 	}
-	for _, e := range abi.ArrayAt[ib.SGE](src, int(n)) {
-		dst = append(dst, e) //nolint:staticcheck // For one or two elements this beats a call of memmove.
+	if n == 1 { // The usual case is not worth a call of memmove.
+		return append(dst, *abi.At[ib.SGE](src)), true
 	}
-	return dst, true
+	return append(dst, abi.ArrayAt[ib.SGE](src, int(n))...), true
 }
 
 // nextReceive takes a receive. Its slot is free from then on.

@@ -12,10 +12,9 @@ import (
 
 // A memoryView is a QP's transport.Memory: the keys of one protection domain.
 type memoryView struct {
-	qp        *qp
-	pd        *pd
-	receivePD *pd       // That of the QP's SRQ, whose receives have local keys of their own.
-	recent    [3]*grant // The last used for reading locally, for writing locally, and remotely.
+	qp     *qp
+	pd     *pd
+	recent [3]*grant // The last used for reading locally, for writing locally, and remotely.
 }
 
 // resolve returns the grant that allows an access, and where the range starts in its memory.
@@ -37,7 +36,7 @@ func (v *memoryView) resolve(key ib.Key, addr uint64, length int, need ib.Access
 func (v *memoryView) find(key ib.Key, need ib.Access) *grant {
 	g := v.qp.worker.dev.keys.find(key)
 	switch {
-	case g == nil, g.revoked.Load(), g.pd != v.pd && (need != ib.AccessLocalWrite || g.pd != v.receivePD):
+	case g == nil, g.revoked.Load(), g.pd != v.pd:
 		return nil
 	case g.window != nil && (need&ib.AccessRemote == 0 || g.qp != nil && g.qp != v.qp):
 		return nil

@@ -112,7 +112,7 @@ func (q *qp) findSRQ(n ib.SRQN) (transport.ReceiveQueue, transport.Memory, ib.Ca
 			return nil, nil, ib.CauseXRCDomain
 		}
 		maps.DeleteFunc(q.ports, func(_ ib.SRQN, p *xrcPort) bool { return p.queue.srq.destroyed.Load() })
-		p = &xrcPort{receiveQueue{qp: q, cq: s.cq, srq: s}, memoryView{qp: q, pd: s.pd, receivePD: s.pd}}
+		p = &xrcPort{receiveQueue{qp: q, cq: s.cq, srq: s}, memoryView{qp: q, pd: s.pd}}
 		q.ports[n] = p
 	}
 	if s := p.queue.srq; s.failed.Load() || s.cq.overrun.Load() {
