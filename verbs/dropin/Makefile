@@ -23,7 +23,7 @@ $(OUT)/librdmacm.so.1: $(wildcard abi/*.h ibverbs/shared.h rdmacm/*) $(OUT)/.bui
 
 $(OUT)/librxed-paths.so: paths/paths.c
 	@mkdir -p $(@D)
-	$(LINK) $< -ldl
+	$(LINK) -fno-builtin $< -ldl
 
 # Some programs dlopen this name first.
 $(OUT)/%.so: $(OUT)/%.so.1
