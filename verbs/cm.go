@@ -2,6 +2,7 @@ package verbs
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -170,8 +171,8 @@ func lookupAddress(ctx context.Context, address string) ([]netip.AddrPort, error
 	if err != nil {
 		return nil, invalid(fmt.Sprintf("%v; use a port from 0 to 65535", err))
 	}
-	if host == "" {
-		return []netip.AddrPort{netip.AddrPortFrom(netip.IPv6Unspecified(), uint16(port))}, nil
+	if ip, err := netip.ParseAddr(cmp.Or(host, "::")); err == nil { // The resolver would add 0.0.0.0 to ::.
+		return []netip.AddrPort{netip.AddrPortFrom(bare(ip), uint16(port))}, nil
 	}
 	ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
 	var v4, v6 []netip.AddrPort
@@ -194,9 +195,7 @@ func (d *Device) reach(ctx context.Context, t QPType, address string, c *ConnCon
 		if err == nil {
 			return id, nil
 		}
-		if first == nil {
-			first = err
-		}
+		first = cmp.Or(first, err)
 		if !errors.Is(err, syscall.ENETUNREACH) && !errors.Is(err, syscall.EHOSTUNREACH) {
 			break
 		}
