@@ -117,9 +117,9 @@ func (m *manager) unlock() {
 	if len(m.departures) > 0 {
 		due = min(due, m.due, now().Add(sendRetry))
 	}
-	switch {
-	case due == m.due:
-	case due == transport.Never:
+	switch due {
+	case m.due:
+	case transport.Never:
 		m.timer.Stop()
 	default:
 		m.timer.Reset(due.Sub(now()))

@@ -85,8 +85,12 @@ func cycle(ctx context.Context, client, server program, l *verbs.Listener, addre
 	return errors.Join(use(client, clientEnds, func(qp *verbs.QP) (*verbs.Conn, error) { return qp.Dial(ctx, address, verbs.ConnConfig{}) }), <-served)
 }
 
-func TestConnectingAndDisconnectingLeaksNothing(t *testing.T) {
-	const cycles, lanes = 10000, 8
+func TestDisconnectingFreesAllThatConnectingAllocates(t *testing.T) {
+	const lanes = 8
+	cycles := 10000
+	if testhost.Race() { // All would take minutes. The run of the allocation tests has them.
+		cycles = 400
+	}
 	hostA, hostB := testhost.Pair(t, netlab.Wire{})
 	a, b := serveHere(t, hostA), serveHere(t, hostB)
 	var runs []func() error
@@ -112,7 +116,7 @@ func TestConnectingAndDisconnectingLeaksNothing(t *testing.T) {
 	for range lanes {
 		check(t, <-results)
 	}
-	equal(t, b.stats(t).Counters["cm_established"], cycles)
+	equal(t, b.stats(t).Counters["cm_established"], uint64(cycles))
 
 	var grown map[string]int64
 	defer func() { t.Logf("at first: %v; above that at last: %v", before, grown) }()

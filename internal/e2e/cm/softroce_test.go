@@ -111,13 +111,16 @@ func dialRping(t *testing.T, n node, g *testhost.Guest, ip netip.Addr, port uint
 }
 
 // udaddy's client sends a datagram with its QP's number as immediate data, and gets one back.
-const udaddySize = 100
+const (
+	udaddySize = 100
+	udaddyPort = 7174
+)
 
 func serveUdaddy(t *testing.T, n node, g *testhost.Guest) {
 	p := n.open(t)
-	l, qp := p.listen(t, verbs.UD, 7005), p.newQP(t, verbs.UD)
+	l, qp := p.listen(t, verbs.UD, udaddyPort), p.newQP(t, verbs.UD)
 	p.postReceive(t, qp, verbs.GRHSize+udaddySize)
-	udaddy := g.Start(t, "udaddy", "-s", n.IPv4.String(), "-P", "7005", "-C", "1")
+	udaddy := g.Start(t, "udaddy", "-s", n.IPv4.String(), "-C", "1")
 	check(t, nextRequest(t, l).Answer(qp, nil))
 	done := p.next(t)
 	check(t, done.Err())
@@ -129,11 +132,11 @@ func serveUdaddy(t *testing.T, n node, g *testhost.Guest) {
 
 func lookUpUdaddy(t *testing.T, n node, g *testhost.Guest) {
 	p := n.open(t)
-	qp, udaddy := p.newQP(t, verbs.UD), g.Start(t, "udaddy", "-P", "7006", "-C", "1")
+	qp, udaddy := p.newQP(t, verbs.UD), g.Start(t, "udaddy", "-C", "1")
 	var to verbs.Destination
 	var err error
 	testhost.Eventually(t, "udaddy listens", func() bool {
-		to, _, err = p.pd.Lookup(patient(t), at(g.IPv4, 7006), nil)
+		to, _, err = p.pd.Lookup(patient(t), at(g.IPv4, udaddyPort), nil)
 		return !isUnheard(err)
 	})
 	check(t, err)
