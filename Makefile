@@ -54,3 +54,5 @@ bin/wirelimit:
 
 $(LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+include internal/soak/soak.mk
