@@ -1,0 +1,73 @@
+package doctor
+
+import (
+	"errors"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rxed/rxed/internal/dial"
+	"github.com/rxed/rxed/internal/kernel"
+	"github.com/rxed/rxed/internal/privilege"
+	"github.com/rxed/rxed/internal/report"
+)
+
+const softRoCEModule = "/sys/module/rdma_rxe"
+
+// probeAFXDP needs no privilege to tell whether the kernel knows the family.
+func probeAFXDP() bool {
+	fd, err := unix.Socket(unix.AF_XDP, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0)
+	if err == nil {
+		_ = unix.Close(fd)
+	}
+	return !errors.Is(err, unix.EAFNOSUPPORT)
+}
+
+func checkKernel(v kernel.Version, hasAFXDP bool) Finding {
+	switch {
+	case v.Before(5, 9):
+		return Fail.because("%v cannot attach XDP through a bpf_link", v).remedy("upgrade to Linux 6.6 or later")
+	case !hasAFXDP:
+		return Fail.because("%v offers no AF_XDP", v).remedy("use a kernel with CONFIG_XDP_SOCKETS, and allow AF_XDP in any sandbox")
+	case v.Before(6, 6):
+		return Warn.because("%v has no multi-buffer AF_XDP, so the path MTU is at most 2048", v).remedy("upgrade to Linux 6.6 or later")
+	}
+	return OK.because("%v, with multi-buffer AF_XDP", v)
+}
+
+func (e *examination) checkDaemon(socket string) Finding {
+	socket = dial.Socket(socket)
+	conn, _, err := dial.Connect(dial.Options{Socket: socket})
+	if err == nil {
+		defer conn.Close()
+		e.devices, err = report.Devices(conn)
+	}
+	switch {
+	case err == nil:
+		return OK.because("answers at %s; devices: %d", socket, len(e.devices))
+	case errors.Is(err, dial.ErrNoDaemon):
+		return Warn.because("none listens at %s", socket).remedy("start it (systemctl start rxed, or rxed --iface NAME), or name its socket with --socket")
+	case errors.Is(err, unix.EACCES):
+		return Fail.because("this user may not use %s", socket).remedy("start rxed with --group GROUP, join that (usermod -aG GROUP USER) and log in again")
+	}
+	return Fail.because("%v", err).remedy("read its log (journalctl -u rxed), and restart it")
+}
+
+func (e *examination) checkPrivileges(interfaces []string) Finding {
+	missing := privilege.ToStart.Missing()
+	switch {
+	case len(missing) == 0:
+		return OK.because("this user has %v", privilege.ToStart)
+	case len(e.devices) > 0 && !slices.ContainsFunc(interfaces, func(name string) bool { return !e.serves(name) }):
+		return OK.because("rxed is running, and its clients need none")
+	}
+	return Fail.because("this user lacks %v, which rxed --iface needs", missing).remedy("run it as root or through its systemd unit, or use rxed --loopback")
+}
+
+func checkSoftRoCE(module string) Finding {
+	if _, err := os.Stat(module); err == nil {
+		return Warn.because("Soft-RoCE is loaded, and wants UDP port 4791 too").remedy("unload it (modprobe -r rdma_rxe)")
+	}
+	return OK.because("Soft-RoCE is not loaded")
+}

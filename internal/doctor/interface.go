@@ -1,0 +1,154 @@
+package doctor
+
+import (
+	"errors"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rxed/rxed/bpf"
+	"github.com/rxed/rxed/internal/link"
+	"github.com/rxed/rxed/internal/link/ethernet"
+	"github.com/rxed/rxed/internal/netif"
+	"github.com/rxed/rxed/internal/privilege"
+)
+
+const (
+	// overhead is the most that IPv6, UDP, the transport headers and the ICRC add to a payload.
+	overhead            = 88
+	smallestMTU         = 256 + overhead
+	fullMTU, advisedMTU = 4096 + overhead, 4200
+)
+
+// A candidate is an interface, and what else the checks want to know about it.
+type candidate struct {
+	netif.Interface
+	driver
+	served     bool // By the running daemon.
+	hasAddress bool // Other than a link-local one.
+	queues     int
+	vlans      int
+}
+
+func (e *examination) examineInterface(name string) error {
+	iface, err := e.host.InterfaceByName(name)
+	if err != nil && !errors.Is(err, unix.ENODEV) {
+		return err
+	}
+	if !iface.Ethernet {
+		e.add(name, "interface", Fail.because("there is no such Ethernet interface").remedy("choose one that \"ip link\" lists in this network namespace"))
+		return nil
+	}
+	c, err := e.inspect(iface)
+	if err != nil {
+		return err
+	}
+	e.add(name, "interface", c.checkLink())
+	e.add(name, "driver", c.checkDriver())
+	e.add(name, "mtu", c.checkMTU())
+	e.add(name, "queues", c.checkQueues())
+	e.add(name, "memlock", c.checkMemlock())
+	e.add(name, "vlan", c.checkVLAN())
+	e.add(name, "xdp", c.checkXDP())
+	e.add(name, "port", c.checkPort())
+	return nil
+}
+
+func (e *examination) inspect(iface netif.Interface) (candidate, error) {
+	addresses, addressErr := e.host.Addresses()
+	vlans, vlanErr := e.host.VLANs(iface.Index)
+	c := candidate{Interface: iface, driver: askDriver(iface), served: iface.XDP && e.serves(iface.Name), vlans: len(vlans)}
+	c.queues, _ = e.host.Queues(iface)
+	c.hasAddress = slices.ContainsFunc(addresses, func(a link.Address) bool {
+		_, onVLAN := vlans[a.Interface]
+		return (a.Interface == iface.Index || onVLAN) && !a.IP.IsLinkLocalUnicast()
+	})
+	return c, errors.Join(addressErr, vlanErr)
+}
+
+func (c candidate) checkLink() Finding {
+	switch {
+	case !c.Enabled:
+		return Fail.because("it is down").remedy("ip link set %s up", c.Name)
+	case !c.Carrier:
+		return Warn.because("it has no carrier").remedy("check the cable and the other end")
+	case !c.hasAddress:
+		return Warn.because("it has no address beyond its own link").remedy("ip address add ADDRESS/BITS dev %s", c.Name)
+	}
+	return OK.because("up, with an address")
+}
+
+func (c candidate) checkDriver() Finding {
+	switch {
+	case !c.tellsFeatures:
+		return OK.because("%s; this kernel does not say whether it has native XDP, but rxed's log will", c.driverName)
+	case c.features&xdpRedirect == 0:
+		return Warn.because("%s has no native XDP, and generic XDP is slower", c.driverName).remedy("use a NIC whose driver has it, such as mlx5, ice or i40e")
+	case c.features&xdpMultiBuffer == 0 && c.MTU > singleBufferMTU:
+		return Warn.because("%s may have no native XDP at MTU %d", c.driverName, c.MTU).remedy("if rxed's log says generic XDP, try a smaller MTU (ip link set %s mtu 2200)", c.Name)
+	}
+	return OK.because("%s, with native XDP", c.driverName)
+}
+
+func (c candidate) checkMTU() Finding {
+	const remedy = "ip link set %s mtu %d, and likewise on the peers and switches"
+	switch {
+	case c.MTU < smallestMTU:
+		return Fail.because("%d is too small for any path MTU", c.MTU).remedy(remedy, c.Name, advisedMTU)
+	case c.MTU < fullMTU:
+		return Warn.because("%d is too small for path MTU 4096, so bulk transfers are slower", c.MTU).remedy(remedy, c.Name, advisedMTU)
+	}
+	return OK.because("%d has room for path MTU 4096", c.MTU)
+}
+
+func (c candidate) checkQueues() Finding {
+	if c.queues > bpf.MaxQueues {
+		return Fail.because("%d receive queues are too many", c.queues).remedy("ethtool -L %s combined %d", c.Name, bpf.MaxQueues)
+	}
+	return OK.because("receive queues: %d", c.queues)
+}
+
+func (c candidate) checkMemlock() Finding {
+	mebibytes := func(workers int) uint64 {
+		return uint64(ethernet.LockedMemory(ethernet.Config{Workers: workers}, c.queues)+1<<20-1) >> 20
+	}
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) // It cannot fail for this resource.
+	if need := mebibytes(1); !c.served && limit.Cur>>20 < need && len(privilege.ToLockMemory.Missing()) > 0 {
+		return Fail.because("rxed locks %d MiB, and this user may lock %d KiB", need, limit.Cur>>10).remedy("raise the limit (ulimit -l), or grant %v", privilege.ToLockMemory)
+	}
+	return OK.because("rxed locks %d MiB with one worker, and %d MiB with two", mebibytes(1), mebibytes(2))
+}
+
+func (c candidate) checkVLAN() Finding {
+	switch {
+	case c.vlans == 0:
+		return OK.because("it has no VLANs")
+	case c.stripsTags:
+		return Warn.because("the NIC strips VLAN tags before XDP; traffic flows, but captures lack the tags").remedy("ethtool -K %s rxvlan off", c.Name)
+	}
+	return OK.because("VLAN tags reach XDP; VLANs: %d", c.vlans)
+}
+
+func (c candidate) checkXDP() Finding {
+	switch {
+	case c.served:
+		return OK.because("rxed's program is attached")
+	case c.XDP:
+		return Fail.because("another XDP program is attached").remedy("stop its owner, or remove it (ip link set dev %s xdp off)", c.Name)
+	}
+	return OK.because("no program is attached")
+}
+
+func (c candidate) checkPort() Finding {
+	if c.served {
+		return OK.because("rxed holds UDP port 4791")
+	}
+	switch err := ethernet.CheckPort(c.Index); {
+	case errors.Is(err, unix.EADDRINUSE):
+		return Fail.because("UDP port 4791 is taken").remedy("stop its owner (ss -ulpn sport = 4791), or unload Soft-RoCE (modprobe -r rdma_rxe)")
+	case err != nil:
+		return Fail.because("%v", err).remedy("allow UDP sockets in any sandbox")
+	}
+	return OK.because("UDP port 4791 is free")
+}
