@@ -1,0 +1,47 @@
+# What "make install" adds to the programs and libraries, and "make deb". The Makefile includes this.
+
+MAINTAINER ?= Rxed maintainers <maintainers@users.noreply.rxed.example>
+
+NFPM_VERSION := v2.46.3
+NFPM := $(RXED_CACHE)/nfpm-$(NFPM_VERSION)/nfpm
+
+target = $(DESTDIR)$(PREFIX)
+zsh_folder = $(if $(filter /usr,$(PREFIX)),vendor-completions,site-functions)
+install_stdin := install -D -m 644 /dev/stdin
+
+.PHONY: install-completions install-service deb
+
+install: install-completions install-service
+
+install-completions: bin/rxed
+	set -e; for p in $(notdir $(wildcard cmd/*)); do \
+		bin/$$p completion bash | $(install_stdin) $(target)/share/bash-completion/completions/$$p; \
+		bin/$$p completion zsh | $(install_stdin) $(target)/share/zsh/$(zsh_folder)/_$$p; \
+		bin/$$p completion fish | $(install_stdin) $(target)/share/fish/vendor_completions.d/$$p.fish; \
+	done
+
+# Settings that exist are kept. A private PREFIX gets none, and so needs no root.
+install-service:
+	install -D -m 644 -t $(target)/share/doc/rxed docs/*.md
+	install -D -m 644 deploy/rxed.sysusers $(target)/lib/sysusers.d/rxed.conf
+	sed 's|/usr/|$(PREFIX)/|' deploy/rxed.service | $(install_stdin) $(target)/lib/systemd/system/rxed.service
+ifneq ($(DESTDIR)$(filter /usr /usr/local,$(PREFIX)),)
+	test -e $(DESTDIR)/etc/default/rxed || install -D -m 644 deploy/rxed.env $(DESTDIR)/etc/default/rxed
+endif
+
+# Only a fresh checkout is built first, since under sudo there may be no go command.
+bin/rxed:
+	$(MAKE) build
+
+# The package is of no use without the libraries, so here their absence is an error.
+deb: build $(NFPM)
+	$(MAKE) libraries
+	rm -rf bin/stage bin/rxed_*.deb
+	$(MAKE) install DESTDIR=bin/stage PREFIX=/usr
+	chmod -R u=rwX,go=rX bin/stage
+	ARCH=$$(go env GOARCH) VERSION=$$(bin/rxed --version | cut -d' ' -f3) LIBC=$$(getconf GNU_LIBC_VERSION | cut -d' ' -f2) \
+		MAINTAINER="$(MAINTAINER)" $(NFPM) package --config deploy/nfpm.yaml --packager deb --target bin/
+	rm -rf bin/stage
+
+$(NFPM):
+	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
