@@ -56,3 +56,5 @@ $(LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 include internal/soak/soak.mk
+
+include deploy/deploy.mk
