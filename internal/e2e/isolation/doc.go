@@ -1,0 +1,2 @@
+// Package isolation tests that a client of rxed that misbehaves harms only itself.
+package isolation
