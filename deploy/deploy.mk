@@ -2,6 +2,12 @@
 
 MAINTAINER ?= Rxed maintainers <maintainers@users.noreply.rxed.example>
 
+# The tag, or else the commit in the form of a Go pseudo-version, which sorts by time.
+VERSION ?= $(shell git describe --tags --exact-match --match 'v*' 2>/dev/null || \
+	TZ=UTC git log -1 --abbrev=12 --date=format-local:%Y%m%d%H%M%S --format=v0.0.0-%cd-%h 2>/dev/null)
+user_goflags := $(shell go env GOFLAGS 2>/dev/null)
+build: export GOFLAGS := -ldflags=-X=github.com/rxed/rxed/internal/version.release=$(VERSION) $(user_goflags)
+
 NFPM_VERSION := v2.46.3
 NFPM := $(RXED_CACHE)/nfpm-$(NFPM_VERSION)/nfpm
 

@@ -6,9 +6,14 @@ import (
 	"strings"
 )
 
-// String returns the version that the go command has derived from the checkout: its tag, or else
-// the time and hash of its commit.
+// release is set by "make build", through the linker.
+var release string
+
+// String returns the checkout's tag, or else the time and hash of its commit.
 func String() string {
+	if release != "" {
+		return release
+	}
 	if info, ok := debug.ReadBuildInfo(); ok && strings.HasPrefix(info.Main.Version, "v") {
 		return info.Main.Version
 	}
