@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"syscall"
 
 	"github.com/rxed/rxed/verbs"
@@ -85,6 +86,7 @@ func (c *Conn) pump() {
 		running = c.failure == nil
 		c.mu.Unlock()
 		c.changed.Broadcast()
+		runtime.Gosched() // Those just woken are queued on this thread, which Wait would keep spinning.
 	}
 }
 
