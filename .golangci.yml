@@ -34,7 +34,7 @@ linters:
               desc: the client library must not depend on the NIC's code
         bench:
           list-mode: lax
-          files: ["${config-path}/bench/**", "!$test"]
+          files: ["${config-path}/bench/*.go", "!$test"] # Not bench/compare, which builds test networks.
           allow:
             - github.com/rxed/rxed/bench
             - github.com/rxed/rxed/verbs
