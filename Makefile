@@ -58,3 +58,5 @@ $(LINT):
 include internal/soak/soak.mk
 
 include deploy/deploy.mk
+
+include bench/bench.mk
