@@ -59,6 +59,12 @@ func TestProgramsBetweenTwoHosts(t *testing.T) {
 		})
 	}
 
+	t.Run("mckey", func(t *testing.T) {
+		receiver := a.Start(t, "stdbuf", "-oL", "mckey", "-m", "239.1.1.1", "-b", a.IPv4.String())
+		receiver.WaitFor(t, "joined")
+		b.Start(t, "mckey", "-m", "239.1.1.1", "-b", b.IPv4.String(), "-s").Success(t)
+		receiver.Success(t)
+	})
 	t.Run("rping over IPv6", func(t *testing.T) {
 		pair{rping.server + " -a HOST", rping.client, rping.want}.run(t, a, b, a.IPv6.String())
 	})

@@ -20,10 +20,17 @@ func TestRDMACoreSuite(t *testing.T) {
 	if _, err := os.Stat(pyverbsSuite + "/run_tests.py"); err != nil {
 		testhost.Skip(t, "needs python3-pyverbs with its documentation; run make test, which installs it")
 	}
-	host, _ := testhost.Pair(t, jumbo)
-	n, suite := startNode(t, host, 0), filepath.Join(t.TempDir(), "tests")
+	suite := filepath.Join(t.TempDir(), "tests")
 	testhost.Local.Run(t, "sh", "-ec", `cp -r "$0" "$1"; find "$1" -name '*.gz' -exec gunzip {} +`, pyverbsSuite, suite)
+	t.Run("on an interface", func(t *testing.T) {
+		host, _ := testhost.Pair(t, jumbo)
+		runSuite(t, startNode(t, host, 0), suite)
+	})
+	t.Run("on the loopback device", func(t *testing.T) { runSuite(t, startNode(t, testhost.NewHost(t), 0, "--loopback"), suite) })
+}
 
+func runSuite(t *testing.T, n node, suite string) {
+	t.Helper()
 	python := n.Start(t, "/usr/bin/python3", suite+"/run_tests.py", "--dev", "rxed0", "--gid", "1")
 	python.Timeout *= 3
 	python.Success(t)

@@ -44,6 +44,7 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 
 int ibv_destroy_ah(struct ibv_ah *ah)
 {
+	linger_on_datagrams(ah->context);
 	if (rxed_release(conn_of(ah->context), ah->handle))
 		return errno;
 	free(ah);

@@ -41,6 +41,7 @@ struct context {
 	pthread_mutex_t lock; // Guards the rest.
 	void *sources;        // A search tree of struct event_source.
 	LIST_HEAD(, mr) on_demand;
+	LIST_HEAD(, qp) datagram_qps;
 	bool memory_attached;
 };
 
@@ -104,6 +105,7 @@ struct qp {
 	uint32_t worker, doorbell;
 	struct mapping mapping;
 	struct work_queue send, recv;
+	LIST_ENTRY(qp) datagram_qps;
 	struct batch batch; // The send queue's lock guards it.
 };
 
@@ -176,6 +178,12 @@ bool give_way(struct doorbells *doorbells);
 // event.c
 int add_source(struct ibv_context *context, struct event_source *source, uint32_t handle, void *object);
 int destroy_source(struct ibv_context *context, struct event_source *source);
+
+// linger.c
+void watch_datagrams(struct qp *qp);
+void unwatch_datagrams(struct qp *qp);
+void linger_on_qp(struct qp *qp);
+void linger_on_datagrams(struct ibv_context *context);
 
 // mr.c
 int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags, struct ibv_sge *list,

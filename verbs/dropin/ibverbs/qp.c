@@ -91,6 +91,7 @@ struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr
 	qp->is_extended = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 	if (qp->is_extended)
 		add_extended_posting(&qp->extended);
+	watch_datagrams(qp);
 	attr->cap = qp->cap;
 	return &qp->verbs;
 }
@@ -130,8 +131,10 @@ struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_attr *att
 int ibv_destroy_qp(struct ibv_qp *verbs)
 {
 	struct qp *qp = (struct qp *)verbs;
+	linger_on_qp(qp);
 	if (destroy_source(verbs->context, &qp->source))
 		return errno;
+	unwatch_datagrams(qp);
 	discard_completions(verbs);
 	unmap_shared(&qp->mapping);
 	free(qp);

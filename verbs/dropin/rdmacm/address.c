@@ -87,8 +87,18 @@ int refresh(struct id *id)
 	return 0;
 }
 
-// Binds an address on the first device that has it. A wildcard or a loopback address is bound on all,
-// with the first one's port, and leaves the ID without a device, which libfabric relies on.
+static bool has_address(struct device *device, const struct rxed_cm_address *address)
+{
+	struct ibv_gid_entry table[RXED_MAX_GIDS];
+	ssize_t count = ibv_query_gid_table(device->verbs, table, RXED_MAX_GIDS, 0);
+	for (ssize_t i = 0; i < count; i++)
+		if (!memcmp(table[i].gid.raw, address->ip, sizeof address->ip))
+			return true;
+	return false;
+}
+
+// Binds an address on the first device that has it. A wildcard, or a loopback address that is not a
+// device's own, is bound on all and leaves the ID without a device, which libfabric relies on.
 static int bind_legs(struct id *id, struct rxed_cm_address address)
 {
 	int error = 0;
@@ -102,7 +112,7 @@ static int bind_legs(struct id *id, struct rxed_cm_address address)
 			break;
 		show_info(id, &info);
 		address.port = info.local.port;
-		if (!is_wildcard(&address) && !is_loopback(&address)) {
+		if (is_loopback(&address) ? has_address(leg->device, &address) : !is_wildcard(&address)) {
 			settle(id, leg);
 			break;
 		}
@@ -143,16 +153,6 @@ static void route_source(struct rxed_cm_address *source, const struct sockaddr *
 	if (!connect(fd, dest, dest_size) && !getsockname(fd, (struct sockaddr *)&local, &size))
 		address_from(source, (struct sockaddr *)&local);
 	close(fd);
-}
-
-static bool has_address(struct device *device, const struct rxed_cm_address *address)
-{
-	struct ibv_gid_entry table[RXED_MAX_GIDS];
-	ssize_t count = ibv_query_gid_table(device->verbs, table, RXED_MAX_GIDS, 0);
-	for (ssize_t i = 0; i < count; i++)
-		if (!memcmp(table[i].gid.raw, address->ip, sizeof address->ip))
-			return true;
-	return false;
 }
 
 // Picks the device that leads from a source, which may be none, to a destination.
