@@ -26,6 +26,7 @@ type trial struct {
 	key
 	shown metric  // In the table and the plot.
 	x     float64 // In the plot.
+	once  bool    // Its figure hardly varies, and takes long.
 	probe probe
 }
 
@@ -48,7 +49,7 @@ func (s section) measure(ctx context.Context, o options) (record, error) {
 		fmt.Fprintf(os.Stderr, "%s: round %d of %d\n", s.name, round+1, o.rounds)
 		for i, t := range s.trials {
 			f := &rec.Figures[i]
-			if f.key = t.key; f.Missing != "" {
+			if f.key = t.key; f.Missing != "" || t.once && round > 0 {
 				continue
 			}
 			f.add(t.sample(ctx, &rig{bin: o.bin, length: length, guest: g}))
@@ -81,22 +82,27 @@ func (t trial) sample(ctx context.Context, r *rig) (reading, error) {
 	return got, nil
 }
 
-// counted makes a probe of a program that runs for a number of messages and not for a time. A
-// pilot run, which is not reported, finds the number that fills a sample.
-func counted(pilot int, run func(r *rig, messages int) (reading, error)) probe {
-	var perSecond float64
+// counted makes a probe of a program that runs for a number of messages and not for a time. Each
+// run sets the number for the next. One that is less than half as long as a sample should be is
+// not reported, since its start and its end would weigh too much.
+func counted(least int, run func(r *rig, messages int) (reading, error)) probe {
+	messages := least
 	return func(r *rig) (reading, error) {
-		if perSecond == 0 {
-			got, err := run(r, pilot)
+		for {
+			got, err := run(r, messages)
 			if err != nil {
 				return nil, err
 			}
-			r.close()
-			if perSecond = got[mpps] * 1e6; got[latency] > 0 {
+			perSecond := got[mpps] * 1e6
+			if got[latency] > 0 {
 				perSecond = 1e6 / (2 * got[latency])
 			}
+			ran := messages
+			if messages = max(least, int(perSecond*r.length.Seconds())); 2*ran >= messages {
+				return got, nil
+			}
+			r.close()
 		}
-		return run(r, max(pilot, int(perSecond*r.length.Seconds())))
 	}
 }
 

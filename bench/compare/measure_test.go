@@ -104,7 +104,7 @@ func TestVerdicts(t *testing.T) {
 	}
 }
 
-func TestAPilotRunSetsTheCount(t *testing.T) {
+func TestARunThatIsTooShortIsRepeated(t *testing.T) {
 	for want, pace := range map[int]reading{500_000: {mpps: 0.25}, 100_000: {latency: 10}} {
 		var counts []int
 		p := counted(10, func(_ *rig, n int) (reading, error) { counts = append(counts, n); return pace, nil })

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -17,45 +18,33 @@ func wirelimit(size int, flags ...string) probe {
 	}
 }
 
-// tuneTCP gives hosts the congestion control that is fastest on a short link without loss.
-func tuneTCP(hosts ...*host) error {
-	for _, h := range hosts {
-		if err := h.Sysctl("net.ipv4.tcp_congestion_control", "reno"); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// forTCP makes a network and tunes it.
+// forTCP makes a network whose hosts do not pace, as BBR would: that slows TCP a great deal on veth.
 func forTCP(r *rig, connect network) (client, server *host, err error) {
 	if client, server, err = connect(r); err != nil {
 		return nil, nil, err
 	}
-	return client, server, tuneTCP(client, server)
+	const setting = "net.ipv4.tcp_congestion_control" // A namespace may always choose Reno.
+	return client, server, cmp.Or(client.Sysctl(setting, "reno"), server.Sysctl(setting, "reno"))
 }
 
-// ucxSettings returns the environment that confines UCX to TCP, and that is fastest for a test.
-func ucxSettings(test string, size int) []string {
-	// By default UCX cuts a message into writes of 8 KiB, and sends a large one only after a handshake.
-	segment := max(128<<10, 2*size)
-	settings := words("UCX_TLS=tcp UCX_NET_DEVICES=%s UCX_TCP_TX_SEG_SIZE=%d UCX_TCP_RX_SEG_SIZE=%[2]d UCX_RNDV_THRESH=inf UCX_ZCOPY_THRESH=4K",
-		netlab.Iface, segment)
-	if strings.HasSuffix(test, "_bw") && size < bulk {
-		settings = append(settings, "UCX_TCP_NODELAY=n") // Messages then share segments.
-	}
-	return settings
-}
-
-// ucx runs a test of ucx_perftest over TCP.
+// ucx runs a test of ucx_perftest over TCP, with the fastest settings that are known for it.
 func ucx(test string, size int) probe {
+	// By default UCX cuts a message into writes of 8 KiB, and sends a large one only after a handshake.
+	env := fmt.Sprintf("UCX_TCP_TX_SEG_SIZE=%d UCX_TCP_RX_SEG_SIZE=%[1]d UCX_RNDV_THRESH=inf UCX_ZCOPY_THRESH=4K", max(128<<10, 2*size))
+	if test == "tag_bw" && size < bulk || test == "ucp_put_bw" && size < 1<<10 {
+		return ucxWith(env+" UCX_TCP_NODELAY=n", test, size, "-O 1024") // Many messages then share a segment.
+	}
+	return ucxWith(env, test, size, "")
+}
+
+func ucxWith(env, test string, size int, window string) probe {
 	return counted(pilotFor(size), func(r *rig, messages int) (reading, error) {
 		client, server, err := forTCP(r, plainPair)
 		if err != nil {
 			return nil, err
 		}
-		command := append(ucxSettings(test, size), words("ucx_perftest -p %d", port)...)
-		flags := words("%v -t %s -s %d -n %d -w %d -f -v", server.IPv4, test, size, messages, messages/10)
+		command := words("UCX_TLS=tcp UCX_NET_DEVICES=%s %s ucx_perftest -p %d", netlab.Iface, env, port)
+		flags := words("%v -t %s -s %d -n %d -w %d %s -f -v", server.IPv4, test, size, messages, messages/10, window)
 		got, err := r.exchange(client, server, slices.Concat(command, flags), command, func(out string) (reading, error) {
 			return parseUCX(out, size, strings.HasSuffix(test, "_lat"))
 		})

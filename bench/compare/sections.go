@@ -13,6 +13,7 @@ const (
 	engineAlone = "rxed's engine alone"
 	bareXDP     = "bare AF_XDP"
 	ucxPut      = "UCX put"
+	ucxUntuned  = "UCX put, untuned"
 	ucxTag      = "UCX tag"
 	plainTCP    = "TCP"
 	softRoCE    = "Soft-RoCE"
@@ -49,9 +50,11 @@ func (s *section) add(work, peer string, shown metric, p probe) key {
 // plot is add for a point of the section's chart.
 func (s *section) plot(x float64, work, peer string, p probe) key {
 	k := s.add(work, peer, s.chart.y, p)
-	s.trials[len(s.trials)-1].x = x
+	s.last().x = x
 	return k
 }
+
+func (s *section) last() *trial { return &s.trials[len(s.trials)-1] }
 
 func sized(test string, size int) string { return fmt.Sprintf("%s -s %d", test, size) }
 
@@ -76,6 +79,7 @@ func bandwidthSection() section {
 	const writes, sends = "write-bw, 64 KiB", "send-bw, 64 KiB"
 	write := key{writes, viaDaemon}
 	s.aim(ratio(write, s.add(writes, ucxPut, gbps, ucx("ucp_put_bw", bulk)), gbps), above, 1)
+	s.add(writes, ucxUntuned, gbps, ucxWith("", "ucp_put_bw", bulk, ""))
 	s.add(sends, ucxTag, gbps, ucx("tag_bw", bulk))
 	s.add(sends, plainTCP, gbps, iperf(plainPair, bulk))
 	s.aim(ratio(s.add(writes, viaDropIn, gbps, dropIn("ib_write_bw", bulk)), write, gbps), atLeast, 0.7)
@@ -90,6 +94,7 @@ func rateSection() section {
 	s.add(writes, viaEmbedded, mpps, embedded(sized("write-bw", small)))
 	s.aim(ratio(write, limit, mpps), atLeast, 0.85)
 	s.aim(ratio(write, s.add(writes, ucxPut, mpps, ucx("ucp_put_bw", small)), mpps), atLeast, 2.5)
+	s.add(writes, ucxUntuned, mpps, ucxWith("", "ucp_put_bw", small, ""))
 	s.aim(alone(write, perACK), atLeast, 8)
 	s.aim(ratio(s.add(writes, engineAlone, mpps, engine(small)), limit, mpps), atLeast, 10)
 	s.add(sends, viaDaemon, mpps, throughDaemons(sized("send-bw", small)))
@@ -173,7 +178,7 @@ func lossSection() section {
 }
 
 func qpSection() section {
-	s := section{name: "qps", chart: &chart{title: "Rate of 64 B WRITEs by active QPs", x: "Active QPs", y: mpps, logX: true}}
+	s := section{name: "qps", slow: true, chart: &chart{title: "Rate of 64 B WRITEs by active QPs", x: "Active QPs", y: mpps, logX: true}}
 	for count := 1; count <= crowd; count *= 10 {
 		// Deep queues on every QP would take seconds to drain.
 		depth := min(128, max(8, 8192/count))
@@ -198,6 +203,7 @@ func idleSection() section {
 	crowded := s.add("send-lat, 10000 idle QPs", viaDaemon, latency, throughDaemons(fmt.Sprint(test, " --idle-qps ", crowd)))
 	s.aim(ratio(crowded, lone, latency), atMost, 1.2)
 	s.aim(alone(s.add("memory of 10000 idle QPs", viaDaemon, perQP, memoryPerQP(crowd)), perQP), below, 8)
+	s.last().once = true
 	s.aim(alone(s.add("an idle daemon", viaDaemon, idleShare, idleDaemon), idleShare), below, 1)
 	return s
 }
