@@ -68,6 +68,8 @@ linters:
   exclusions:
     presets:
       - std-error-handling # Close, Flush and printing
+    rules:
+      - {linters: [revive], text: "var-naming: .*QPS"} # QPs is the plural of QP, not a rate.
 
 formatters:
   enable:

@@ -39,7 +39,7 @@ lint: $(LINT)
 	@files=$$(gofmt -l .) && test -z "$$files" || { echo "run gofmt -w on:" $$files; exit 1; }
 	go vet ./...
 	$(LINT) run --allow-parallel-runners
-	shellcheck scripts/* .ci/run verbs/dropin/exports
+	shellcheck scripts/* .ci/run verbs/dropin/exports deploy/postinst deploy/prerm internal/e2e/ops/testdata/sandbox
 
 # Needs clang, llvm and libbpf-dev. The results are committed.
 generate:

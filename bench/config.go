@@ -29,7 +29,7 @@ type Config struct {
 	Connection    string        // -c: RC, UC, UD or XRC.
 	Atomic        string        // -A: FETCH_AND_ADD or CMP_AND_SWAP.
 	// -q, and --idle-qps: more QPs that are connected and never used.
-	QPs, IdleQPs int  //nolint:revive // The plural of QP, not a rate.
+	QPs, IdleQPs int
 	Verify       bool // --verify
 	Managed      bool // -R: connect through the connection manager.
 

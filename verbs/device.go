@@ -88,6 +88,8 @@ type Device struct {
 	engine dial.Engine // Set if the device is embedded.
 	bells  doorbells
 
+	sleepers atomic.Int32 // Goroutines that sleep on a CQ.
+
 	channel *net.UnixConn
 	events  eventQueue
 	gone    chan struct{} // Closed when the channel has ended.

@@ -47,7 +47,10 @@ func (d *Device) ring(worker int, number uint32) {
 	bell := &d.bells.bells[worker]
 	switch news := bell.Ring(number); {
 	case d.engine != nil:
-		d.engine.Drive()
+		// A goroutine that sleeps on a CQ would get its answer only when the caller's lease ends.
+		if d.engine.Drive(); d.sleepers.Load() > 0 {
+			d.engine.Rest()
+		}
 	case news:
 		d.bells.locate()
 		if d.bells.status[worker].Asleep.Load()|bell.Parked.Load() != 0 && bell.Kicked.Swap(1) == 0 {

@@ -37,6 +37,8 @@ func (cq *CQ) WaitSolicited(ctx context.Context, into []Completion) (int, error)
 func (cq *CQ) sleep(ctx context.Context, into []Completion, armed uint32) (int, error) {
 	wake := cq.waiters.join()
 	defer cq.leave(wake)
+	cq.dev.sleepers.Add(1)
+	defer cq.dev.sleepers.Add(-1)
 	for {
 		cq.arm(armed)
 		if n, err := cq.Poll(into); n > 0 || err != nil || len(into) == 0 {

@@ -34,12 +34,12 @@ func TestDoorbellIsASet(t *testing.T) {
 				t.Errorf("%d was not news exactly once", n)
 			}
 		}
-		if got := d.Drain(nil); !slices.Equal(got, want) {
+		if got := d.Drain(nil, MaxQPs); !slices.Equal(got, want) {
 			t.Errorf("drained %v", got)
 		}
 	}
 	d.Top.Store(1<<64 - 1) // A client can write anything.
-	if got := d.Drain(nil); len(got) != 0 {
+	if got := d.Drain(nil, MaxQPs); len(got) != 0 {
 		t.Errorf("drained %v from an empty set", got)
 	}
 }

@@ -230,6 +230,10 @@ const (
 	CMOptionACKTimeout                 // As in QPAttr. The default is 17, or the request's.
 )
 
+// CMOptionInsist is rxed's own option: how many times, up to 7, a connection request that finds no
+// listener is repeated 50 ms later. Some programs tell their peer to connect just before they listen.
+const CMOptionInsist CMOption = 256
+
 // CMOptionRequest sets an option. An unknown one fails with ENOSYS.
 type CMOptionRequest struct {
 	ID     Handle

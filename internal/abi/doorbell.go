@@ -46,12 +46,16 @@ func (d *Doorbell) Ring(n uint32) bool {
 	return true
 }
 
-// Drain empties the set into a list. It ends whatever the client writes meanwhile.
-func (d *Doorbell) Drain(list []uint32) []uint32 {
+// Drain empties the set into a list. It ends whatever the client writes meanwhile. It stops
+// at the first leaf without a number below limit, so that made-up numbers cost the worker nothing.
+func (d *Doorbell) Drain(list []uint32, limit uint32) []uint32 {
 	for top := d.Top.Swap(0) & (1<<len(d.Middle) - 1); top != 0; top &= top - 1 {
 		i := bits.TrailingZeros64(top)
 		for middle := d.Middle[i].Swap(0); middle != 0; middle &= middle - 1 {
 			j := i<<6 | bits.TrailingZeros64(middle)
+			if uint32(j<<6) >= limit {
+				return list
+			}
 			for leaf := d.Leaves[j].Swap(0); leaf != 0; leaf &= leaf - 1 {
 				list = append(list, uint32(j<<6|bits.TrailingZeros64(leaf)))
 			}

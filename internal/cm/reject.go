@@ -87,6 +87,11 @@ func (m *Manager) handleREJ(now transport.Time, path Path, rej *message) {
 	switch id.state {
 	case stateREQSent, stateREQReceived, stateREPSent, stateREPReceived:
 		m.counters[countReceivedRejects]++
+		if id.state == stateREQSent && rej.reason == reasonNoListener && id.insist > 0 && id.retriesLeft > 0 {
+			id.insist--
+			id.startTimer(now.Add(insistInterval))
+			return
+		}
 		id.conclude(now, stateFailed, nil)
 		id.report(abi.CMEvent{Type: abi.CMRejected, Status: int32(rej.reason), Params: rej.params(rej.data[:abi.CMRejectData])})
 	case stateEstablished, stateDREQSent:

@@ -27,6 +27,8 @@ const (
 	// linger is how long a refusal or a SIDR reply is kept, in case it is lost. Linux asks again
 	// after 4.8 s.
 	linger = 6 * time.Second
+
+	insistInterval = 50 * time.Millisecond
 )
 
 // A timerHeap holds the IDs whose timers run, the earliest first.

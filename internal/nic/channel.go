@@ -14,17 +14,18 @@ import (
 	"github.com/rxed/rxed/transport/ib"
 )
 
-// maxBacklog is how many events wait for a client that does not read them. It is above what its
-// CQs and QPs can raise before it has to act.
-const maxBacklog = 1 << 17
+// maxBacklog is how many events wait, on all channels together, for a user who does not read them.
+// It is above what that user's objects can raise before they have to be attended to.
+const maxBacklog = 1 << 18
 
 // A channel carries events to a client. Sending never blocks: what the socket has no room for
 // waits in a backlog, which a goroutine of its own writes out.
 type channel struct {
 	header
-	dev  *Device
-	conn *net.UnixConn
-	fd   int // Of conn. The client has the other end, so it cannot make this one block.
+	dev   *Device
+	owner *account
+	conn  *net.UnixConn
+	fd    int // Of conn. The client has the other end, so it cannot make this one block.
 
 	mu      sync.Mutex
 	backlog [][]byte
@@ -44,7 +45,7 @@ func (c *channel) open(s *session) error {
 		return err
 	}
 	s.returned = append(s.returned, theirs)
-	c.conn = conn
+	c.conn, c.owner = conn, s.account
 	_ = conn.CloseRead() // Nothing is to pile up in the other direction.
 	var raw syscall.RawConn
 	if raw, err = conn.SyscallConn(); err == nil {
@@ -63,6 +64,7 @@ func (c *channel) release(*session) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.closed {
+		c.owner.backlog.Add(-int64(len(c.backlog)))
 		c.closed, c.backlog = true, nil
 		_ = c.conn.Close()
 	}
@@ -91,13 +93,15 @@ func (c *channel) send(message []byte) {
 		if err == nil || errors.Is(err, unix.EPIPE) { // Sent, or the client wants no more.
 			return
 		}
-		go c.drain()
 	}
-	if len(c.backlog) == maxBacklog {
+	if c.owner.backlog.Load() >= maxBacklog {
 		c.dev.lostEvents.Add(1)
 		return
 	}
-	c.backlog = append(c.backlog, slices.Clone(message))
+	c.owner.backlog.Add(1)
+	if c.backlog = append(c.backlog, slices.Clone(message)); len(c.backlog) == 1 {
+		go c.drain()
+	}
 }
 
 // drain writes the backlog out, and ends when it is empty.
@@ -112,8 +116,11 @@ func (c *channel) drain() {
 		if c.closed {
 			return
 		}
+		c.owner.backlog.Add(-1)
+		c.backlog[0] = nil
 		if c.backlog = c.backlog[1:]; err != nil {
 			c.dev.lostEvents.Add(1)
 		}
 	}
+	c.backlog = nil // Its array may be large.
 }

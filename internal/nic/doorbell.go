@@ -28,6 +28,7 @@ type bell struct {
 	// nothing that the client does to it can block the worker.
 	kick     link.Alarm
 	qps      map[uint32]*qp
+	limit    uint32 // Above every number that qps has had.
 	lastRung transport.Time
 	parked   bool
 }
@@ -103,11 +104,10 @@ func (w *worker) readDoorbells() {
 		if b.shared.Top.Load() == 0 {
 			continue
 		}
-		b.lastRung, s.numbers = w.now, b.shared.Drain(s.numbers[:0])
+		b.lastRung, s.numbers = w.now, b.shared.Drain(s.numbers[:0], b.limit)
 		for _, n := range s.numbers {
 			if q := b.qps[n]; q != nil {
-				q.engine.Posted()
-				w.enqueue(q)
+				w.posted(q)
 			}
 		}
 	}

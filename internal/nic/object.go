@@ -52,6 +52,12 @@ func (s *session) create(o object, kind resource, memory int, build func() error
 	h := o.base()
 	h.kind, h.handle = kind, s.lastHandle
 	h.cost[kind], h.cost[resourceMemory] = 1, int64(memory)
+	if memory > 0 {
+		h.cost[resourceMappings] = 1
+	}
+	if kind == resourceChannels || kind == resourceXRCDs {
+		h.cost[resourceDescriptors] = 1
+	}
 	if err := s.account.charge(h.cost); err != nil {
 		return err
 	}

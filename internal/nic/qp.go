@@ -22,6 +22,7 @@ type qp struct {
 	// Its places in the worker's lists.
 	nextReady   *qp
 	ready       bool
+	posted      bool // Its queues may have new entries, which a QP that has failed must flush.
 	holding     bool
 	touched     bool
 	storeFailed bool

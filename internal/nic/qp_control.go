@@ -157,7 +157,8 @@ func (d *Device) addQP(q *qp, config transport.Config) {
 	w.do(func() {
 		w.qps[q.number] = q
 		if q.session != nil {
-			q.session.bells[w.index].qps[q.doorbell] = q
+			b := q.session.bells[w.index]
+			b.qps[q.doorbell], b.limit = q, max(b.limit, q.doorbell+1)
 		}
 	})
 }

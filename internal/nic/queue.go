@@ -17,6 +17,26 @@ type workQueue struct {
 	freed     uint32
 	published uint32 // The head that the client has been shown.
 	corrupt   bool   // The client's tail was impossible.
+
+	lastPass transport.Time // When a pass last asked for an entry,
+	asked    int            // and for how many.
+}
+
+// maxTakes is how many entries one pass takes from a queue, which is more than its frames can need.
+// Requests that are flushed or send nothing would otherwise keep the worker for seconds.
+const maxTakes = 512
+
+// rationed reports whether the queue has had its share of this pass. Its QP then gets another turn.
+func (q *workQueue) rationed(owner *qp) bool {
+	w := owner.worker
+	if q.lastPass != w.now {
+		q.lastPass, q.asked = w.now, 0
+	}
+	if q.asked++; q.asked <= maxTakes || w.controlled {
+		return false
+	}
+	w.posted(owner)
+	return true
 }
 
 // next returns the slot of the oldest entry not yet taken, or nil.
@@ -91,6 +111,9 @@ type sendQueue struct {
 }
 
 func (q *sendQueue) Next(r *transport.SendRequest) bool {
+	if q.rationed(q.qp) {
+		return false
+	}
 	slot := q.next()
 	if slot == nil {
 		if q.corrupt {
@@ -142,7 +165,7 @@ func (q *receiveQueue) Next(r *transport.ReceiveRequest) bool {
 		return q.srq.take(r)
 	}
 	q.qp.touch()
-	return q.nextReceive(r)
+	return !q.rationed(q.qp) && q.nextReceive(r)
 }
 
 func (q *receiveQueue) Complete(c *transport.Completion) { q.qp.worker.complete(q.qp, q.cq, c) }

@@ -2,6 +2,7 @@ package nic
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -23,11 +24,14 @@ const (
 	resourceChannels
 	resourceConnections
 	resourceMemory
+	// The kernel gives the daemon only so many of these, for all users together: see scarce.go.
+	resourceMappings
+	resourceDescriptors
 	numResources
 )
 
 // limits holds what one user may have on all devices of a daemon together.
-var limits = [numResources]struct {
+var limits = [resourceMappings]struct {
 	name string
 	max  int64
 }{
@@ -50,29 +54,38 @@ type cost [numResources]int64
 
 // An account is what one user has.
 type account struct {
-	mu   sync.Mutex
+	all  *quotas // Its lock guards used.
 	used cost
+
+	backlog atomic.Int64 // Events that wait for room in a channel.
 }
 
 func (a *account) charge(c cost) error {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for r, n := range c {
-		if l := limits[r]; n > l.max-a.used[r] {
+	a.all.mu.Lock()
+	defer a.all.mu.Unlock()
+	for r, l := range limits {
+		if c[r] > l.max-a.used[r] {
 			return refuse(unix.ENOMEM, "this user's limit on %s, %d, would be passed; free some first", l.name, l.max)
+		}
+	}
+	for _, s := range a.all.scarce {
+		if err := s.admit(c[s.resource], a.used[s.resource], a.all.used[s.resource]); err != nil {
+			return err
 		}
 	}
 	for r, n := range c {
 		a.used[r] += n
+		a.all.used[r] += n
 	}
 	return nil
 }
 
 func (a *account) refund(c cost) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
+	a.all.mu.Lock()
+	defer a.all.mu.Unlock()
 	for r, n := range c {
 		a.used[r] -= n
+		a.all.used[r] -= n
 	}
 }
 
@@ -80,16 +93,18 @@ func (a *account) refund(c cost) {
 type quotas struct {
 	mu     sync.Mutex
 	byUser map[uint32]*account
+	scarce []scarcity
+	used   cost
 }
 
 func (q *quotas) account(uid uint32) *account {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.byUser == nil {
-		q.byUser = map[uint32]*account{}
+		q.byUser, q.scarce = map[uint32]*account{}, scarcities()
 	}
 	if q.byUser[uid] == nil {
-		q.byUser[uid] = &account{}
+		q.byUser[uid] = &account{all: q}
 	}
 	return q.byUser[uid]
 }

@@ -50,7 +50,7 @@ func (s *session) report(r abi.ReportRequest) (abi.Empty, error) {
 	case abi.ReportDevices:
 		return abi.Empty{}, giveListing(s, func(d *Device) []report.Device { return []report.Device{d.Describe()} })
 	case abi.ReportQPs:
-		return abi.Empty{}, giveListing(s, (*Device).QPs)
+		return abi.Empty{}, giveListing(s, func(d *Device) []report.QP { return d.listQPs(s.maySee) })
 	case abi.ReportStats:
 		return abi.Empty{}, giveListing(s, func(d *Device) []report.Stats { return []report.Stats{d.Stats()} })
 	default:
@@ -93,13 +93,22 @@ func (d *Device) Describe() report.Device {
 	return row
 }
 
-// QPs lists the queue pairs by number. It stops each worker for a few at a time only.
-func (d *Device) QPs() []report.QP {
+// maySee hides other users' QPs. With a QP's number and PSN, anyone could send to it as its peer.
+func (s *session) maySee(q *qp) bool {
+	return s.privileged() || slices.ContainsFunc(q.handles, func(h *qpHandle) bool { return h.session.peer.Uid == s.peer.Uid })
+}
+
+// QPs lists the queue pairs by number.
+func (d *Device) QPs() []report.QP { return d.listQPs(func(*qp) bool { return true }) }
+
+// listQPs stops each worker for a few QPs at a time only.
+func (d *Device) listQPs(wanted func(*qp) bool) []report.QP {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	rows := make([]report.QP, len(d.qps))
+	numbers := slices.DeleteFunc(slices.Sorted(maps.Keys(d.qps)), func(n ib.QPN) bool { return !wanted(d.qps[n]) })
+	rows := make([]report.QP, len(numbers))
 	byWorker := make([][]int, len(d.workers))
-	for i, n := range slices.Sorted(maps.Keys(d.qps)) {
+	for i, n := range numbers {
 		rows[i].QPN = n
 		byWorker[d.workerOf(n)] = append(byWorker[d.workerOf(n)], i)
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -18,6 +19,8 @@ type Server struct {
 	devices []*Device
 	log     *zap.Logger
 	quotas  quotas
+
+	turnedAway atomic.Int32 // Connections that wait for their refusal.
 
 	mu      sync.Mutex
 	conns   map[*abi.Conn]struct{}

@@ -99,36 +99,41 @@ func init() {
 	onDevice(abi.DetachMulticast, (*session).detachMulticast)
 }
 
-// serve answers requests until the client goes, and then frees all that it owned. A client that
-// does not read its replies holds up only this goroutine.
+// serve answers requests until the client goes, and then frees all that it owned.
 func (s *session) serve() {
-	defer s.close()
-	admission := s.account.charge(cost{resourceConnections: 1})
-	if admission == nil {
-		defer s.account.refund(cost{resourceConnections: 1})
+	price := cost{resourceConnections: 1, resourceDescriptors: 1}
+	if err := s.account.charge(price); err != nil {
+		s.turnAway(err)
+		return
 	}
-	for {
-		request, err := s.conn.Read()
-		if err != nil && !errors.Is(err, unix.EMFILE) {
-			return
-		}
-		reply := abi.Message{MessageHeader: abi.MessageHeader{Code: request.Code}}
-		s.received, s.returned = request.FDs, nil
-		if err = cmp.Or(admission, err); err == nil {
-			reply.Body, err = s.call(request)
-		}
-		if reply.FDs = s.returned; err != nil {
-			errno := unix.EIO
-			errors.As(err, &errno)
-			reply.Errno, reply.Body, reply.FDs = uint32(errno), []byte(err.Error()), nil
-		}
-		err = s.conn.Write(reply)
-		abi.CloseAll(s.received...)
-		abi.CloseAll(s.returned...)
-		if err != nil || admission != nil {
-			return
-		}
+	for s.answer(nil) {
 	}
+	s.close()
+	s.awaitReader()
+	s.account.refund(price)
+}
+
+// answer takes one request, and reports whether another may follow. With a refusal, that is the reply.
+func (s *session) answer(refusal error) bool {
+	request, err := s.conn.Read()
+	if err != nil && !errors.Is(err, unix.EMFILE) || s.replyUnread() {
+		abi.CloseAll(request.FDs...)
+		return false
+	}
+	reply := abi.Message{MessageHeader: abi.MessageHeader{Code: request.Code}}
+	s.received, s.returned = request.FDs, nil
+	if err = cmp.Or(refusal, err); err == nil {
+		reply.Body, err = s.call(request)
+	}
+	if reply.FDs = s.returned; err != nil {
+		errno := unix.EIO
+		errors.As(err, &errno)
+		reply.Errno, reply.Body, reply.FDs = uint32(errno), []byte(err.Error()), nil
+	}
+	err = s.conn.Write(reply)
+	abi.CloseAll(s.received...)
+	abi.CloseAll(s.returned...)
+	return err == nil
 }
 
 func (s *session) call(request abi.Message) ([]byte, error) {
@@ -220,6 +225,9 @@ func (s *session) open(r abi.DeviceRequest) (abi.OpenReply, error) {
 	if s.dev != nil {
 		return abi.OpenReply{}, refuse(unix.EBUSY, "this connection has a device open; make another connection")
 	}
+	if err := s.account.charge(d.openCost()); err != nil {
+		return abi.OpenReply{}, err
+	}
 	s.dev = d
 	if err := s.attach(); err != nil {
 		s.detach()
@@ -230,6 +238,11 @@ func (s *session) open(r abi.DeviceRequest) (abi.OpenReply, error) {
 	d.sessions[s] = struct{}{}
 	d.log.Debug("client opened the device", zap.Int32("pid", s.peer.Pid))
 	return abi.OpenReply{Workers: uint32(len(d.workers))}, nil
+}
+
+// openCost covers the doorbells, their eventfds, the event channel and the client's memory.
+func (d *Device) openCost() cost {
+	return cost{resourceMappings: 1, resourceDescriptors: int64(len(d.workers)) + 2}
 }
 
 // attach makes what every client of a device has, in the order that the reply lists it.
@@ -266,6 +279,7 @@ func (s *session) detach() {
 	if s.events != nil {
 		s.events.release(s)
 	}
+	s.account.refund(s.dev.openCost())
 	s.dev, s.events, s.bells, s.bellMemory = nil, nil, nil, nil
 }
 

@@ -42,6 +42,12 @@ func (r *readyQueue) pop() *qp {
 
 func (w *worker) enqueue(q *qp) { w.ready.pushBack(q) }
 
+// posted gives a turn to a QP whose queues have new entries.
+func (w *worker) posted(q *qp) {
+	q.posted = true
+	w.enqueue(q)
+}
+
 func (w *worker) hasOutput() bool { return !w.ready.empty() || w.backlog || w.datagram.waiting() }
 
 // transmit fills one batch and kicks the port once. It returns the number of frames.
@@ -65,6 +71,10 @@ func (w *worker) transmit() (sent int) {
 func (w *worker) takeTurns(limit int) (sent int) {
 	for visits := 0; sent < limit && visits < 2*batch && !w.ready.empty(); visits++ {
 		q := w.ready.pop()
+		if q.posted {
+			q.posted = false
+			q.engine.Posted()
+		}
 		n, more := w.transmitFrom(q, min(turn, limit-sent))
 		if sent += n; more {
 			w.ready.pushBack(q)
@@ -109,7 +119,11 @@ func (w *worker) transmitFrom(q *qp, limit int) (sent int, more bool) {
 func (w *worker) seal(q *qp, r *route, frame []byte, n int, mac link.MAC) (size int) {
 	if r.local && w.capture == nil {
 		size = r.Wrap(frame, n, mac)
-	} else if size = r.Seal(frame, n, mac); w.capture != nil {
+	} else {
+		size = r.Seal(frame, n, mac)
+	}
+	*(*link.MAC)(frame[len(mac):]) = w.state.MAC // It may have changed since the route was made.
+	if w.capture != nil {
 		w.record(frame[:size])
 	}
 	w.traffic.SentPackets++

@@ -34,15 +34,16 @@ type worker struct {
 	gate   sync.Mutex
 	wanted atomic.Bool
 
-	mu        sync.Mutex // Held for a pass. It guards all below, and the worker's QPs.
-	now       transport.Time
-	state     *link.State
-	port      link.Port
-	inbox     *link.Inbox
-	local     []*link.InboxSender // To each worker, this one too.
-	backlog   bool                // The port has frames that it could not send yet.
-	stalled   bool                // The last pass had frames to send and no room for any.
-	delivered bool                // The last pass made a completion, or finished a message in a client's memory.
+	mu         sync.Mutex // Held for a pass. It guards all below, and the worker's QPs.
+	now        transport.Time
+	state      *link.State
+	port       link.Port
+	inbox      *link.Inbox
+	local      []*link.InboxSender // To each worker, this one too.
+	backlog    bool                // The port has frames that it could not send yet.
+	stalled    bool                // The last pass had frames to send and no room for any.
+	delivered  bool                // The last pass made a completion, or finished a message in a client's memory.
+	controlled bool                // The control plane has it, and expects queues to be flushed to the end.
 
 	qps     map[ib.QPN]*qp
 	lastQP  *qp // The last that a packet was for.
@@ -171,8 +172,10 @@ func (w *worker) unlock() {
 func (w *worker) do(f func()) {
 	w.lock()
 	w.now, w.state = now(), w.dev.link.State()
+	w.controlled = true
 	f()
 	w.publish()
+	w.controlled = false
 	w.admit()
 	w.stalled = false
 	w.unlock()

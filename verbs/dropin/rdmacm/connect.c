@@ -3,6 +3,7 @@
 
 enum {
 	MAX_RETRIES = 7,
+	INSISTENCE = 4,                 // qperf and perftest have their client connect just before they listen.
 	REJECT_UNSUPPORTED_OPTION = 35, // The reason of rdma_reject_ece.
 };
 
@@ -47,9 +48,12 @@ int rdma_connect(struct rdma_cm_id *cm, struct rdma_conn_param *param)
 {
 	struct id *id = (struct id *)cm;
 	struct rxed_cm_params_request request;
-	if (describe(id, param, RXED_MAX_READS, RXED_MAX_READS, &request))
+	struct leg *leg = any_leg(id);
+	struct rxed_cm_option_request insist = {leg->handle, RXED_CM_OPTION_INSIST, INSISTENCE};
+	if (describe(id, param, RXED_MAX_READS, RXED_MAX_READS, &request) ||
+	    rxed_cm_set_option(leg->device->conn, &insist, NULL))
 		return -1;
-	return finish(id, rxed_cm_connect(any_leg(id)->device->conn, &request, NULL));
+	return finish(id, rxed_cm_connect(leg->device->conn, &request, NULL));
 }
 
 int rdma_accept(struct rdma_cm_id *cm, struct rdma_conn_param *param)
