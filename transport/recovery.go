@@ -75,9 +75,8 @@ func (r *requester) transmitRepair(now Time, b []byte) int {
 	}
 	w, end := r.ring.at(i), at+1
 	if w.op.class == classAnswered {
-		if end = w.end; !r.early.empty() && r.early.first.seq > at && r.early.first.seq < end {
-			end, w.split = r.early.first.seq, true
-		}
+		end = r.repairEnd(w, at)
+		w.split = w.split || end < w.end
 	}
 	if r.left--; end >= r.next {
 		r.left = 0
@@ -97,6 +96,23 @@ func (r *requester) transmitRepair(now Time, b []byte) int {
 		r.startTimer(now)
 	}
 	return n
+}
+
+// repairEnd returns where the repair of a READ or atomic ends. Only a READ that the peer is known
+// to have executed may be repeated in part.
+//
+// A probe asks for little, since the peer may only be slow. Soft-RoCE would finish its reply and
+// then answer each probe in full, while the next request times out.
+func (r *requester) repairEnd(w *request, at seq) seq {
+	switch {
+	case !r.early.empty() && r.early.first.seq > at:
+		return min(r.early.first.seq, w.end)
+	case r.episode == probing && at > w.first:
+		return min(at+maxRepairRun, w.end)
+	case r.episode == probing && w.end-at > maxWindow:
+		r.probes = maxProbes // It has to be asked for whole, so this probe is the last.
+	}
+	return w.end
 }
 
 // repairAfterNAK answers a sequence NAK of the oldest unacknowledged PSN.

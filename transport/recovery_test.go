@@ -127,6 +127,34 @@ func TestReadIsRepeatedForTheHoleAlone(t *testing.T) {
 	s.ExpectQuiet(time.Second)
 }
 
+func TestProbeOfALongReadAsksForLittle(t *testing.T) {
+	const length = 40 * mtu
+	s := newScript(t, recovering(16))
+	s.Post(wr(1, ib.OpRead, length))
+	s.Expect(readRequest(0, 0, length))
+	s.Inject(readFirst(0, aaa))
+	s.Wait(500 * time.Microsecond)
+	s.Expect(readRequest(1, mtu, 32*mtu))
+	for psn := ib.PSN(1); psn < 32; psn++ {
+		s.Inject(readMiddle(psn, bbb))
+	}
+	s.Inject(readLast(32, bbb))
+	s.Wait(time.Millisecond)
+	s.Expect(readRequest(33, 33*mtu, 7*mtu))
+}
+
+func TestHugeReadThatHasNotBegunIsProbedOnce(t *testing.T) {
+	const length = 1000 * mtu
+	s := newScript(t, recovering(16))
+	s.Post(wr(1, ib.OpRead, length))
+	s.Expect(readRequest(0, 0, length))
+	for s.Timeouts == 0 {
+		s.Wait(s.Deadline().Sub(s.now))
+		s.Drain()
+	}
+	s.ExpectCount("sent_probes", 1)
+}
+
 func TestHoleIsAnsweredWithoutCuttingOffTheRest(t *testing.T) {
 	s := newScript(t, recovering(16))
 	s.Store(0, aaa+bbb+ccc)
