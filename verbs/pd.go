@@ -14,8 +14,5 @@ func (d *Device) AllocPD() (*PD, error) {
 	return adopt(d, reply.Handle, &PD{ref{d, reply.Handle}})
 }
 
-// Device returns the device that the domain is on.
-func (pd *PD) Device() *Device { return pd.dev }
-
 // Close frees the domain.
 func (pd *PD) Close() error { return pd.destroy("close PD") }

@@ -17,12 +17,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ChunkSize is the unit of packet memory. A received frame takes one chunk for every 3840
+// chunkSize is the unit of packet memory. A received frame takes one chunk for every 3840
 // bytes, since the kernel keeps headroom in each.
-const ChunkSize = 4096
+const chunkSize = 4096
 
 const (
-	chunkPayload = ChunkSize - unix.XDP_PACKET_HEADROOM
+	chunkPayload = chunkSize - unix.XDP_PACKET_HEADROOM
 	maxChunks    = 1 << 16
 	maxFrame     = 16 << 10
 	// The kernel frees a queue some time after its last socket has closed.
@@ -38,7 +38,8 @@ type Config struct {
 	MaxFrame  int  // The longest frame in either direction, up to 16 KiB.
 
 	Receivers int
-	// ReceiveChunks is the memory that the receivers share.
+	// ReceiveChunks is the memory that the receivers share, in chunks of 4 KiB. A frame takes
+	// one for every 3840 bytes.
 	ReceiveChunks int
 	// ReceiveRing, a power of two, is how many of those chunks one receiver can hold. If that
 	// is not all of them, a receiver that stalls does not starve the others.
@@ -61,12 +62,12 @@ func (c Config) check() error {
 }
 
 // frameChunks is the number of chunks that a frame is built in.
-func (c Config) frameChunks() int { return (c.MaxFrame + ChunkSize - 1) / ChunkSize }
+func (c Config) frameChunks() int { return (c.MaxFrame + chunkSize - 1) / chunkSize }
 
 // LockedMemory returns the size of the packet memory in bytes. Without CAP_IPC_LOCK it counts
 // against the user's memlock limit.
 func (c Config) LockedMemory() int {
-	return (c.ReceiveChunks + c.SendFrames*c.frameChunks()) * ChunkSize
+	return (c.ReceiveChunks + c.SendFrames*c.frameChunks()) * chunkSize
 }
 
 // ringSize rounds up to a power of two.
@@ -143,7 +144,7 @@ func (q *Queue) openOwner(c Config, multiBuffer bool) error {
 		return err
 	}
 	for chunk := range uint64(c.ReceiveChunks) {
-		q.fill.push(chunk * ChunkSize)
+		q.fill.push(chunk * chunkSize)
 	}
 	q.fill.publish()
 	if q.sender, err = newSender(s, q, c); err != nil {

@@ -64,7 +64,7 @@ func (r *Receiver) join(parts uint32) []byte {
 	for i := uint32(1); i < parts; i++ {
 		part := r.ring.at(r.ring.head + i)
 		length += uint64(part.Len)
-		adjacent = adjacent && part.Addr/ChunkSize == first.Addr/ChunkSize+uint64(i)
+		adjacent = adjacent && part.Addr/chunkSize == first.Addr/chunkSize+uint64(i)
 	}
 	if length > uint64(len(r.scratch)) {
 		return nil
@@ -88,7 +88,7 @@ func (r *Receiver) bytes(d *unix.XDPDesc) []byte { return r.memory[d.Addr:][:d.L
 func (r *Receiver) recycle(start uint32) {
 	r.fill.Lock()
 	for i := start; i != r.ring.head; i++ {
-		r.fill.push(r.ring.at(i).Addr &^ (ChunkSize - 1))
+		r.fill.push(r.ring.at(i).Addr &^ (chunkSize - 1))
 	}
 	r.fill.publish()
 	r.fill.Unlock()

@@ -23,13 +23,13 @@ func fakeRing[T slot]() ring[T] {
 func fakeReceiver() *Receiver {
 	return &Receiver{
 		ring: fakeRing[unix.XDPDesc](), fill: &fillRing{ring: fakeRing[uint64]()},
-		memory: make([]byte, 8*ChunkSize), scratch: make([]byte, 5000),
+		memory: make([]byte, 8*chunkSize), scratch: make([]byte, 5000),
 	}
 }
 
 // arrive does the kernel's part for one buffer.
 func (r *Receiver) arrive(chunk uint64, data []byte, options uint32) {
-	address := chunk*ChunkSize + unix.XDP_PACKET_HEADROOM
+	address := chunk*chunkSize + unix.XDP_PACKET_HEADROOM
 	copy(r.memory[address:], data)
 	*r.ring.at(r.ring.producer.Add(1) - 1) = unix.XDPDesc{Addr: address, Len: uint32(len(data)), Options: options}
 }
@@ -54,7 +54,7 @@ func TestFrameWaitsForItsLastPart(t *testing.T) {
 		if n := r.Receive(8, func(f []byte) { got = bytes.Clone(f) }); n != 1 || !bytes.Equal(got, want) {
 			t.Errorf("%s: got %d frames, the last of %d bytes, and not the one that was sent", name, n, len(got))
 		}
-		if *r.fill.at(math.MaxUint32) != 2*ChunkSize || *r.fill.at(0) != second*ChunkSize || r.fill.producer.Load() != 1 {
+		if *r.fill.at(math.MaxUint32) != 2*chunkSize || *r.fill.at(0) != second*chunkSize || r.fill.producer.Load() != 1 {
 			t.Errorf("%s: the fill ring holds %v", name, r.fill.slots)
 		}
 	}

@@ -41,8 +41,8 @@ func newSender(owner *socket, q *Queue, c Config) (*Sender, error) {
 		socket:   owner,
 		zeroCopy: c.ZeroCopy,
 		memory:   q.memory,
-		base:     uint64(c.ReceiveChunks) * ChunkSize,
-		stride:   uint64(c.frameChunks()) * ChunkSize,
+		base:     uint64(c.ReceiveChunks) * chunkSize,
+		stride:   uint64(c.frameChunks()) * chunkSize,
 		free:     make([]uint32, c.SendFrames),
 		inFlight: make([]uint8, c.SendFrames),
 		maxFrame: q.maxFrame,
@@ -54,7 +54,7 @@ func newSender(owner *socket, q *Queue, c Config) (*Sender, error) {
 	chunks := c.SendFrames * c.frameChunks()
 	// Copy mode charges frames to the socket until they have left. A smaller allowance, which
 	// is all that there is without CAP_NET_ADMIN, only means more calls to Flush.
-	allowance := min(max(2*chunks*ChunkSize, 1<<20), 1<<30)
+	allowance := min(max(2*chunks*chunkSize, 1<<20), 1<<30)
 	if unix.SetsockoptInt(owner.fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, allowance) != nil {
 		_ = unix.SetsockoptInt(owner.fd, unix.SOL_SOCKET, unix.SO_SNDBUF, allowance)
 	}
@@ -93,10 +93,10 @@ func (s *Sender) Send(n int) {
 	}
 	buffer := s.free[len(s.free)-1]
 	s.free = s.free[:len(s.free)-1]
-	s.inFlight[buffer] = uint8((n + ChunkSize - 1) / ChunkSize)
+	s.inFlight[buffer] = uint8((n + chunkSize - 1) / chunkSize)
 	address := s.address(buffer)
-	for ; n > ChunkSize; n, address = n-ChunkSize, address+ChunkSize {
-		s.ring.push(unix.XDPDesc{Addr: address, Len: ChunkSize, Options: unix.XDP_PKT_CONTD})
+	for ; n > chunkSize; n, address = n-chunkSize, address+chunkSize {
+		s.ring.push(unix.XDPDesc{Addr: address, Len: chunkSize, Options: unix.XDP_PKT_CONTD})
 	}
 	s.ring.push(unix.XDPDesc{Addr: address, Len: uint32(n)})
 }

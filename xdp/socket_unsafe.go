@@ -35,7 +35,7 @@ func (s *socket) registerUMEM(memory []byte) error {
 	umem := unix.XDPUmemReg{
 		Addr: uint64(uintptr(unsafe.Pointer(unsafe.SliceData(memory)))),
 		Len:  uint64(len(memory)),
-		Size: ChunkSize,
+		Size: chunkSize,
 	}
 	value := unsafe.String((*byte)(unsafe.Pointer(&umem)), unsafe.Sizeof(umem))
 	if err := unix.SetsockoptString(s.fd, unix.SOL_XDP, unix.XDP_UMEM_REG, value); err != nil {
