@@ -50,6 +50,29 @@ func TestFarACKStopsShortOfALongMessagesEnd(t *testing.T) {
 	s.ExpectReceives(received(1, 3*mtu+1))
 }
 
+// The peer is still going back N when the second of two lost packets arrives.
+func TestFarACKStopsShortAfterAWideGap(t *testing.T) {
+	s := newScript(t, recovering(16), postedReceives(1))
+	s.Inject(sendMiddle(2, ccc), sendLast(3, "d"))
+	s.Expect(nak(0, wire.NAKSequence))
+	s.Inject(sendFirst(0, aaa))
+	s.Inject(sendMiddle(1, bbb))
+	s.Expect(ack(2).msn(1))
+}
+
+// A second NAK would make Soft-RoCE start again, and meet the ACK that its first resends draw.
+func TestSecondGapIsLeftToAPeerThatGoesBackN(t *testing.T) {
+	s := newScript(t, recovering(16), postedReceives(1))
+	s.Inject(sendMiddle(1, bbb), sendLast(3, "d"))
+	s.Expect(nak(0, wire.NAKSequence))
+	s.Inject(sendFirst(0, aaa))
+	s.Expect(ack(1))
+	s.Inject(sendMiddle(1, bbb), sendMiddle(2, ccc))
+	s.Expect()
+	s.Inject(sendLast(3, "d"))
+	s.Expect(ack(3).msn(1))
+}
+
 func TestKeptPacketsAreDroppedAtAnRNR(t *testing.T) {
 	s := newScript(t, recovering(16), postedReceives(1))
 	s.Inject(sendOnly(1, "b"), sendOnly(2, "c"), sendOnly(0, "a"))

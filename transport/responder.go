@@ -28,8 +28,9 @@ type responder struct {
 	receive   ReceiveRequest
 	receiveOp ib.CompletionOp
 
-	early   stash // Requests that arrived after a gap.
-	longEnd seq   // The PSN after the last SEND or WRITE of several packets.
+	early     stash // Requests that arrived after a gap.
+	resending bool  // A NAK has left for one of the gaps between them, so the peer may be going back N.
+	longEnd   seq   // The PSN after the last SEND or WRITE of several packets.
 
 	replies    replyRing
 	ack        acknowledger
@@ -99,8 +100,8 @@ func (r *responder) keep(s seq, p *wire.Packet) {
 // accept takes the packet with the expected PSN, and then those that were kept behind it.
 func (r *responder) accept(now Time, p *wire.Packet) {
 	r.noteEstablished()
-	resending := r.silent && r.ack.nak == 0 // The NAK has left.
 	if r.silent {
+		r.resending = r.resending || r.ack.nak == 0
 		r.silent, r.notReady = false, false
 		r.ack.cancelNAK()
 	}
@@ -113,12 +114,14 @@ func (r *responder) accept(now Time, p *wire.Packet) {
 			return
 		}
 	}
-	switch {
-	case r.early.empty():
-		r.acknowledgeFar(filled, resending)
-	case p.AckReq || r.expected > filled: // Otherwise the rest of this gap is probably on its way.
+	// A selective repair ends by asking for an answer, which names the next gap. A peer that goes
+	// back N will reach that gap unasked, and a NAK would only make it start again.
+	if p.AckReq && !r.early.empty() {
 		r.sendNAK(wire.NAKSequence)
+		return
 	}
+	r.acknowledgeFar(filled)
+	r.resending = r.resending && !r.early.empty()
 }
 
 // acknowledgeFar acknowledges at once what was executed after a gap, whose last packet was the
@@ -127,12 +130,12 @@ func (r *responder) accept(now Time, p *wire.Packet) {
 // Soft-RoCE hangs, or shifts its PSNs, on an ACK of the last packet of a message that it is still
 // resending. So the ACK stops one short of that, and the rest is acknowledged when it comes again.
 // An ACK of the gap alone is left out: it would say that nothing was kept.
-func (r *responder) acknowledgeFar(filled seq, resending bool) {
+func (r *responder) acknowledgeFar(filled seq) {
 	a := &r.ack
 	switch {
 	case r.expected == filled || a.packets == 0:
 		return
-	case !resending || r.expected != r.longEnd:
+	case !r.resending || r.expected != r.longEnd:
 	case r.expected-1 == filled:
 		a.clear()
 		return
