@@ -13,14 +13,14 @@ func TestLibrary(t *testing.T) {
 	checks := compile(t, "cc", "checks", "-libverbs", "-lrdmacm")
 	for _, name := range []string{
 		"any_memory", "bad_pointers", "unmapped_later", "full_queue", "threads", "forks",
-		"channel_waits", "async_events", "shared_target", "missing_verbs", "rejection",
+		"channel_waits", "async_events", "shared_target", "missing_verbs", "rejection", "destroy_during_event",
 	} {
 		t.Run(name, func(t *testing.T) { n.Start(t, checks, name).Success(t) })
 	}
 
 	t.Run("the daemon dies", func(t *testing.T) {
 		var waiters []*testhost.Process
-		for _, name := range []string{"death_while_polling", "death_while_sleeping", "death_while_listening"} {
+		for _, name := range []string{"death_while_polling", "death_within_poll", "death_while_sleeping", "death_while_listening"} {
 			p := n.Start(t, checks, name)
 			p.WaitFor(t, "(?m)^waiting$")
 			waiters = append(waiters, p)

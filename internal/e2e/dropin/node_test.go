@@ -111,12 +111,22 @@ type pair struct {
 // symmetric returns a pair whose client is the server's command with an address.
 func symmetric(command, want string) pair { return pair{command, command + " HOST", want} }
 
-// What clients say if nobody listens yet, on TCP or at the connection manager. Few servers say when
-// they do, and some tell their client to connect a moment before it.
+// What clients say if nobody listens yet, on TCP or at the connection manager. Few servers say when they do.
 var (
 	refusedByTCP = regexp.MustCompile(`Couldn't connect to|Connection refused`)
-	refusedByCM  = regexp.MustCompile(`CM event bl blka 8|EVENT_REJECTED[,;] error:? 8|Event rejected`)
+	refusedByCM  = regexp.MustCompile(`EVENT_REJECTED, error:? 8`)
+	// perftest tells its client to connect a moment before it listens.
+	invitedEarly = regexp.MustCompile(`CM event bl blka 8|EVENT_REJECTED; error: 8`)
 )
+
+// cameEarly reports whether a client's failure is the test's own doing. Between two nodes an early
+// invitation is no excuse, because our librdmacm must bridge it. The guest's does not, and as a
+// server the guest can take too long.
+func cameEarly(output string, serverSide, clientSide machine) bool {
+	_, ourServer := serverSide.(node)
+	_, ourClient := clientSide.(node)
+	return refusedByCM.MatchString(output) || (!ourServer || !ourClient) && invitedEarly.MatchString(output)
+}
 
 // run requires both ends to succeed. It starts again if the client came too early.
 func (p pair) run(t *testing.T, serverSide, clientSide machine, host string) {
@@ -134,7 +144,7 @@ func (p pair) run(t *testing.T, serverSide, clientSide machine, host string) {
 			client.Wait(t)
 			return server.Exited() || !refusedByTCP.MatchString(client.Output())
 		})
-		if !refusedByCM.MatchString(client.Output()) {
+		if !cameEarly(client.Output(), serverSide, clientSide) {
 			requireMatch(t, client.Success(t), p.want)
 			server.Success(t)
 			return

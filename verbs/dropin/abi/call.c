@@ -158,10 +158,10 @@ void rxed_disconnect(struct rxed_conn *conn)
 		close(conn->fd);
 }
 
-int rxed_read_event(int channel, void *event, size_t size)
+int rxed_read_event(int channel, void *event, size_t size, int flags)
 {
 	memset(event, 0, size);
-	ssize_t got = recv(channel, event, size, 0);
+	ssize_t got = recv(channel, event, size, flags);
 	if (got > 0)
 		return 0;
 	return got == 0 || errno == ECONNRESET ? (errno = EIO) : errno;

@@ -47,8 +47,8 @@ int rxed_call(struct rxed_conn *conn, uint32_t code, const void *request, size_t
 int rxed_release(struct rxed_conn *conn, uint32_t handle);
 
 // Waits for a message on an event channel, unless the program has set O_NONBLOCK. A signal or
-// a cancellation ends the wait. The error is EIO if the daemon has stopped.
-int rxed_read_event(int channel, void *event, size_t size);
+// a cancellation ends the wait. The flags are recv's. The error is EIO if the daemon has stopped.
+int rxed_read_event(int channel, void *event, size_t size, int flags);
 
 // Returns error. Under RXED_VERBOSE it prints why, which an errno cannot say.
 int rxed_refuse(int error, const char *why);

@@ -83,7 +83,7 @@ int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 static int next_event(struct context *context, int channel, uint8_t kind, struct rxed_event *event, void **object)
 {
 	for (;;) {
-		int error = context->conn.lost ? (errno = EIO) : rxed_read_event(channel, event, sizeof *event);
+		int error = context->conn.lost ? (errno = EIO) : rxed_read_event(channel, event, sizeof *event, 0);
 		if (error)
 			return error;
 		if (event->kind == kind && ((*object = hold(context, event->handle)) || !event->handle))

@@ -145,9 +145,14 @@ static int next_poll(struct ibv_cq_ex *verbs)
 	// A program may wait here, and post more, for as long as it likes before it ends the poll.
 	atomic_store_explicit(&cq->ring.header->head, cq->head, memory_order_release);
 	if (!waiting(cq)) {
-		give_way(&context_of(verbs->context)->doorbells);
+		struct context *context = context_of(verbs->context);
+		int error = context->conn.lost ? EIO : failure(cq, context);
+		if (error)
+			return errno = error;
+		give_way(&context->doorbells);
 		return ENOENT;
 	}
+	cq->next_check = 0;
 	cq->current = slot_of(&cq->ring, cq->head++);
 	verbs->wr_id = cq->current->id;
 	verbs->status = cq->current->status;

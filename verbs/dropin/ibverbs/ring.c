@@ -1,5 +1,6 @@
 // Mapping the rings that the daemon makes.
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "internal.h"
@@ -20,7 +21,7 @@ struct ring ring_in(const struct mapping *mapping, const struct rxed_ring_layout
 int map_shared(struct mapping *mapping, int fd, size_t size)
 {
 	void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-	close(fd);
+	syscall(SYS_close, fd); // A resize holds a lock, and the C library's close is a cancellation point.
 	if (start == MAP_FAILED)
 		return errno;
 	*mapping = (struct mapping){start, size};

@@ -14,8 +14,7 @@ static int add_socket(struct channel *channel, int i)
 	if (error || channel->devices->count == 1)
 		return error;
 	struct epoll_event readable = {.events = EPOLLIN, .data.u32 = i};
-	int fd = channel->sockets[i].fd;
-	return fcntl(fd, F_SETFL, O_NONBLOCK) || epoll_ctl(channel->cm.fd, EPOLL_CTL_ADD, fd, &readable) ? errno : 0;
+	return epoll_ctl(channel->cm.fd, EPOLL_CTL_ADD, channel->sockets[i].fd, &readable) ? errno : 0;
 }
 
 struct channel *new_channel(struct devices *devices)
@@ -54,9 +53,14 @@ void release_channel(struct channel *channel)
 	free(channel);
 }
 
-// Returns the index of a socket that has a message, or -1. It waits unless the program has set O_NONBLOCK.
-static int ready_socket(struct channel *channel)
+// Returns the index of a socket that is worth reading, or -1. It waits unless the program has set O_NONBLOCK.
+int ready_socket(struct channel *channel)
 {
+	if (channel->devices->at[0].conn->lost) // After a fork the messages are the parent's.
+		return result(EIO);
+	char first;
+	if (channel->devices->count == 1)
+		return recv(channel->cm.fd, &first, sizeof first, MSG_PEEK) >= 0 || errno == ECONNRESET ? 0 : -1;
 	struct epoll_event event;
 	int count = epoll_wait(channel->cm.fd, &event, 1, fcntl(channel->cm.fd, F_GETFL) & O_NONBLOCK ? 0 : -1);
 	if (count == 0)
@@ -64,20 +68,14 @@ static int ready_socket(struct channel *channel)
 	return count > 0 ? (int)event.data.u32 : -1;
 }
 
-int read_channel(struct channel *channel, struct device **device, struct rxed_cm_event *event)
+// Takes a socket's message without waiting. The error is EAGAIN if another thread was quicker.
+int read_socket(struct channel *channel, int i, struct rxed_cm_event *event)
 {
-	bool several = channel->devices->count > 1;
-	for (;;) {
-		int i = several ? ready_socket(channel) : 0;
-		if (i < 0)
-			return errno;
-		*device = &channel->devices->at[i];
-		int error = (*device)->conn->lost ? EIO : rxed_read_event(channel->sockets[i].fd, event, sizeof *event);
-		if (error == EIO)
-			(*device)->conn->lost = true;
-		if (error != EAGAIN || !several) // Otherwise another thread was quicker.
-			return error;
-	}
+	struct rxed_conn *conn = channel->devices->at[i].conn;
+	int error = conn->lost ? EIO : rxed_read_event(channel->sockets[i].fd, event, sizeof *event, MSG_DONTWAIT);
+	if (error == EIO)
+		conn->lost = true;
+	return error ? (errno = error) : 0;
 }
 
 struct rdma_event_channel *rdma_create_event_channel(void)

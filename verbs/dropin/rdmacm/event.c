@@ -9,18 +9,23 @@ struct event {
 
 static pthread_cond_t acknowledged = PTHREAD_COND_INITIALIZER;
 
-// Returns the ID of an event and holds it, or NULL if the ID is gone or has moved to another channel.
-static struct id *hold(struct channel *channel, struct device *device, const struct rxed_cm_event *event)
+// Reads an event, and returns its ID and holds that. It returns NULL with an errno of 0 if there is no
+// event after all, or if the ID is gone or has moved to another channel.
+//
+// It reads under the lock: an event that another thread's had overtaken would look like a repeat.
+static struct id *hold(struct channel *channel, int socket, struct rxed_cm_event *event)
 {
 	struct id *id = NULL;
 	pthread_mutex_lock(&lock);
-	struct leg *leg = find_leg(device, event->handle);
-	if (event->kind == RXED_EVENT_CM && leg && channel_of(leg->id) == channel && event->serial > leg->serial) {
+	int error = read_socket(channel, socket, event);
+	struct leg *leg = error ? NULL : find_leg(&channel->devices->at[socket], event->handle);
+	if (leg && event->kind == RXED_EVENT_CM && channel_of(leg->id) == channel && event->serial > leg->serial) {
 		leg->serial = event->serial;
 		id = leg->id;
 		id->unacknowledged++;
 	}
 	pthread_mutex_unlock(&lock);
+	errno = error == EAGAIN ? 0 : error;
 	return id;
 }
 
@@ -136,18 +141,19 @@ static void act_on(struct event *event)
 	}
 }
 
-// Returns the program's event for one of the daemon's, or NULL, with an errno of 0 to skip it.
-static struct event *translate(struct channel *channel, struct device *device, const struct rxed_cm_event *raw)
+// Returns the program's event for a socket's next message, or NULL, with an errno of 0 to skip it.
+static struct event *translate(struct channel *channel, int socket)
 {
 	struct event *event = calloc(1, sizeof *event);
-	struct id *id = event ? hold(channel, device, raw) : NULL;
+	struct id *id = event ? hold(channel, socket, &event->raw) : NULL;
 	if (!id)
-		return fail(event ? 0 : ENOMEM, event);
-	*event = (struct event){
-		.cm = {.id = &id->cm, .event = raw->type, .status = raw->status}, .held = id, .raw = *raw};
+		return fail(errno, event);
+	const struct rxed_cm_event *raw = &event->raw;
+	event->cm = (struct rdma_cm_event){.id = &id->cm, .event = raw->type, .status = raw->status};
+	event->held = id;
 	if (raw->type == RDMA_CM_EVENT_CONNECT_REQUEST) {
 		event->cm.listen_id = &id->cm;
-		event->cm.id = (struct rdma_cm_id *)take_request(id, device, raw);
+		event->cm.id = (struct rdma_cm_id *)take_request(id, &channel->devices->at[socket], raw);
 		if (!event->cm.id) {
 			let_go(id);
 			return fail(0, event);
@@ -161,14 +167,12 @@ static struct event *translate(struct channel *channel, struct device *device, c
 static int next_event(struct channel *channel, struct rdma_cm_event **event)
 {
 	for (;;) {
-		struct device *device;
-		struct rxed_cm_event raw;
-		int cancellation, error = read_channel(channel, &device, &raw);
-		if (error)
-			return error;
+		int cancellation, socket = ready_socket(channel);
+		if (socket < 0)
+			return errno;
 		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-		*event = (struct rdma_cm_event *)translate(channel, device, &raw);
-		error = *event ? 0 : errno;
+		*event = (struct rdma_cm_event *)translate(channel, socket);
+		int error = *event ? 0 : errno;
 		pthread_setcancelstate(cancellation, NULL);
 		if (*event || error)
 			return error;

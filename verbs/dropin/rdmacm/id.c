@@ -36,13 +36,13 @@ static int add_leg(struct id *id, int i)
 	return node ? 0 : (errno = ENOMEM);
 }
 
+// The leg keeps its device, since a thread that holds an event of the ID may still make calls on it.
 static void remove_leg(struct leg *leg)
 {
 	pthread_mutex_lock(&lock);
 	tdelete(leg, &legs, by_device_and_handle);
 	pthread_mutex_unlock(&lock);
 	rxed_release(leg->device->conn, leg->handle);
-	leg->device = NULL;
 }
 
 // Returns the leg for a call that needs a settled ID. If it is not, the daemon says what is wrong.
@@ -56,9 +56,12 @@ void settle(struct id *id, struct leg *kept)
 {
 	if (id->settled)
 		return;
-	FOR_EACH_LEG (leg, id)
-		if (leg != kept)
+	FOR_EACH_LEG (leg, id) {
+		if (leg != kept) {
 			remove_leg(leg);
+			leg->device = NULL;
+		}
+	}
 	id->settled = kept;
 	id->cm.verbs = kept->device->verbs;
 	id->cm.port_num = 1;

@@ -92,7 +92,8 @@ int refresh(struct id *id);
 // channel.c
 struct channel *new_channel(struct devices *devices);
 void release_channel(struct channel *channel);
-int read_channel(struct channel *channel, struct device **device, struct rxed_cm_event *event);
+int ready_socket(struct channel *channel);
+int read_socket(struct channel *channel, int i, struct rxed_cm_event *event);
 
 // connect.c
 int establish(struct id *id);

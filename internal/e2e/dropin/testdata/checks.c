@@ -344,6 +344,30 @@ static void rejection(void)
 	rdma_destroy_ep(id);
 }
 
+static void *destroy_id(void *id)
+{
+	assert(!rdma_destroy_id(id));
+	return NULL;
+}
+
+// An ID stays safe to call on until its event is acknowledged, though another thread destroys it.
+static void destroy_during_event(void)
+{
+	struct rdma_event_channel *channel = MUST(rdma_create_event_channel());
+	struct sockaddr_in address = {AF_INET, htons(1), {htonl(INADDR_LOOPBACK)}, {0}};
+	struct rdma_cm_id *id;
+	struct rdma_cm_event *event;
+	pthread_t thread;
+	assert(!rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
+	assert(!rdma_resolve_addr(id, NULL, (struct sockaddr *)&address, 1000) && !rdma_get_cm_event(channel, &event));
+	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT};
+	int mask;
+	assert(!rdma_init_qp_attr(id, &attr, &mask) && !pthread_create(&thread, NULL, destroy_id, id));
+	while (!rdma_init_qp_attr(id, &attr, &mask))
+		;
+	assert(rdma_resolve_route(id, 1000) && !rdma_ack_cm_event(event) && !pthread_join(thread, NULL));
+}
+
 static void await_death(void)
 {
 	puts("waiting");
@@ -369,6 +393,28 @@ static void death_while_polling(void)
 		;
 	assert(count < 0);
 	expect_death(&l);
+}
+
+static void death_within_poll(void)
+{
+	struct loop l = new_loop();
+	struct ibv_cq_ex *cq = MUST(ibv_create_cq_ex(l.context, &(struct ibv_cq_init_attr_ex){.cqe = 1}));
+	l.qp = MUST(ibv_create_qp(l.pd, &(struct ibv_qp_init_attr){.send_cq = ibv_cq_ex_to_cq(cq),
+	                                                           .recv_cq = l.cq,
+	                                                           .qp_type = IBV_QPT_RC,
+	                                                           .cap = {1, 1, 1, 1, 0},
+	                                                           .sq_sig_all = 1}));
+	connect_to_itself(l.qp);
+	assert(!post_empty_write(&l, 0));
+	int error;
+	while ((error = ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0})) == ENOENT)
+		;
+	assert(!error);
+	await_death();
+	while ((error = ibv_next_poll(cq)) == ENOENT)
+		;
+	assert(error == EIO);
+	ibv_end_poll(cq);
 }
 
 static void death_while_sleeping(void)
@@ -409,7 +455,9 @@ int main(int argc, char **argv)
 		CHECK(shared_target),
 		CHECK(missing_verbs),
 		CHECK(rejection),
+		CHECK(destroy_during_event),
 		CHECK(death_while_polling),
+		CHECK(death_within_poll),
 		CHECK(death_while_sleeping),
 		CHECK(death_while_listening),
 	};
