@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/rand"
 	"net/netip"
+	"runtime/debug"
 	"sync"
 	"testing"
 
@@ -50,6 +51,12 @@ func newBench(t testing.TB) *bench {
 	b := &bench{t: t, dev: dev, far: far, server: NewServer(zap.NewNop(), dev)}
 	_, _ = rand.Read(b.secret[:]) // It never fails.
 	return b
+}
+
+// collectRarely keeps the garbage of a device for each input from taking most of a fuzzer's time.
+func collectRarely(f *testing.F) {
+	before := debug.SetGCPercent(1000)
+	f.Cleanup(func() { debug.SetGCPercent(before) })
 }
 
 func must(t testing.TB, err error) {
@@ -297,6 +304,7 @@ func fill(r abi.Ring, entries []byte) (n uint32) {
 func (sc *scene) ring(q sceneQP) { sc.s.bells[0].shared.Ring(q.doorbell) }
 
 // close requires that guarded bytes have been neither changed nor copied, and ends the bench.
+// It is not to be deferred: a panic may leave locks held, and would then look like a hang.
 func (sc *scene) close() {
 	for i, guard := range sc.guarded {
 		if bytes.Count(guard, sc.secret[:]) != len(guard)/len(sc.secret) {

@@ -28,6 +28,7 @@ const (
 // FuzzControl makes arbitrary calls on two connections. Each refusal must be one line with an
 // errno, and when the connections end, no object, charge, descriptor or mapping may be left.
 func FuzzControl(f *testing.F) {
+	collectRarely(f)
 	for _, seed := range soundCalls() {
 		f.Add(seed)
 	}

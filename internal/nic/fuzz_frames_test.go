@@ -31,6 +31,7 @@ var envelopes = []wire.Route{
 // FuzzFrames sends arbitrary frames to a device that has a listener and a busy QP of every type.
 // Each must be counted, and only the memory that the keys open may be touched.
 func FuzzFrames(f *testing.F) {
+	collectRarely(f)
 	for _, seed := range soundFrames() {
 		f.Add(seed)
 	}
@@ -38,7 +39,6 @@ func FuzzFrames(f *testing.F) {
 	sends, receives := slices.Concat(requests[2][:2*sendStride], requests[3]), bytes.Repeat(recvEntry(lastBytes(keyRegistered, 1100)), 3)
 	f.Fuzz(func(t *testing.T, input []byte) {
 		sc := newScene(t, farIP)
-		defer sc.close()
 		for _, typ := range frameTypes {
 			q := sc.addQP(typ, false, farIP, firstQPN)
 			if fill(q.recvs, receives); typ == ib.UD {
@@ -61,14 +61,16 @@ func FuzzFrames(f *testing.F) {
 				t.Errorf("%d of %d frames were counted", counted, frames)
 			}
 		})
+		sc.close()
 	})
 }
 
 // arrive sends one record of the input over the cable.
 func (sc *scene) arrive(kind int, record []byte) {
+	const baseHeader = 12 // Less than that cannot be given an ICRC.
 	port := sc.far.Port(0)
 	frame := port.Frame()
-	if i := kind % (len(envelopes) + 1); i < len(envelopes) {
+	if i := kind % (len(envelopes) + 1); i < len(envelopes) && len(record) >= baseHeader {
 		port.Send(envelopes[i].Seal(frame, copy(frame[envelopes[i].Size():], record), link.MAC{}))
 	} else {
 		port.Send(copy(frame, record))

@@ -22,6 +22,7 @@ var fuzzedPairs = []struct {
 // falsify their indices. Only the memory that the keys open may be touched, and unless an index is
 // false, each send must complete once, in order.
 func FuzzWorkRequests(f *testing.F) {
+	collectRarely(f)
 	receives := slices.Concat(
 		recvEntry(lastBytes(keyAllocated, 3000)), recvEntry(lastBytes(keyRegistered, 100), lastBytes(keyAllocated, 2900)),
 		recvEntry(lastBytes(keyRegistered, 3000)), recvEntry(lastBytes(keyReadOnly, 3000)))
@@ -34,7 +35,6 @@ func FuzzWorkRequests(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, kind uint8, sends, receives []byte, sendSkew, recvSkew uint8) {
 		sc, pair := newScene(t, benchIP), fuzzedPairs[int(kind)%len(fuzzedPairs)]
-		defer sc.close()
 		sender := sc.addQP(pair.sender, false, benchIP, firstQPN+1)
 		receiver := sc.addQP(pair.receiver, pair.shared, benchIP, firstQPN)
 		var posted []uint64
@@ -50,6 +50,7 @@ func FuzzWorkRequests(f *testing.F) {
 		if done := sc.completedSends(sender.number); sendSkew == 0 && !slices.Equal(done, posted) {
 			t.Errorf("posted %x, completed %x", posted, done)
 		}
+		sc.close()
 	})
 }
 
