@@ -145,10 +145,12 @@ func (r *ConnRequest) accept(ctx context.Context, id *cmID, qp *QP, c *ConnConfi
 	if err := id.ready(qp, offer); err != nil {
 		return err
 	}
-	if err := id.tell(abi.CMAccept, offer, c.PrivateData); err != nil {
-		return err
+	if err = id.tell(abi.CMAccept, offer, c.PrivateData); err == nil {
+		_, err = id.await(ctx, abi.CMEstablished)
 	}
-	_, err = id.await(ctx, abi.CMEstablished)
+	if err != nil { // The QP is live, and no Conn will ever stop it.
+		_ = qp.Modify(QPAttr{State: StateError}, AttrState)
+	}
 	return err
 }
 

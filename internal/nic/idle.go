@@ -26,6 +26,9 @@ const (
 	// patience is how long after its last work a worker keeps a CPU that it shares with a client.
 	// An answer from the network is likely by then, and each switch costs as much as a frame.
 	patience = 25 * time.Microsecond
+	// shyPatience is the same beside a client that spins on memory. That one waits for data, not for
+	// its send completions, and being woken from another CPU costs several frames.
+	shyPatience = 60 * time.Microsecond
 )
 
 // A step is what a worker does between two passes.
@@ -41,6 +44,7 @@ const (
 type pace struct {
 	cpu                 cpu.ID
 	owed                bool // A client has been given something and has not had the CPU since.
+	urgent              bool // That was data.
 	lastWork, lastYield transport.Time
 	shyUntil            transport.Time
 	shyTime             time.Duration
@@ -57,12 +61,12 @@ func (w *worker) plan(worked bool) step {
 	if worked {
 		p.lastWork, p.lastYield = w.now, w.now
 	}
-	p.owed = p.owed || w.delivered
+	p.owed, p.urgent = p.owed || w.completed || w.placed, p.urgent || w.placed
 	shared, shy, idle := w.bells.hasClientOn(p.cpu), w.now < p.shyUntil, w.now.Sub(p.lastWork)
 	switch {
 	case worked && (!w.ready.empty() || !shared || shy || !p.owed):
 		return stepSpin
-	case shy && (p.owed || !shared || idle > patience), idle > spinTime:
+	case shy && (p.urgent || !shared || idle > shyPatience), idle > spinTime:
 		return stepSleep
 	case shy:
 		return stepSpin
@@ -74,7 +78,7 @@ func (w *worker) plan(worked bool) step {
 
 func (w *worker) yield() {
 	p := &w.pace
-	p.owed = false
+	p.owed, p.urgent = false, false
 	before := now()
 	cpu.Yield()
 	if p.lastYield = now(); p.lastYield.Sub(before) < hogTime {
@@ -100,6 +104,7 @@ func (w *worker) sleep() {
 	w.status.Asleep.Store(1)
 	portQuiet, inboxQuiet := w.port.Sleep(), w.inbox.Sleep()
 	quiet := portQuiet && inboxQuiet && !w.bells.rung() && !w.lease.held.Load()
+	w.timers.settle()
 	deadline := min(w.timers.next(), w.injector.next())
 	if w.hasOutput() {
 		deadline = min(deadline, w.now.Add(retryTime))
@@ -109,7 +114,7 @@ func (w *worker) sleep() {
 	w.mu.Unlock()
 
 	if quiet {
-		w.pace.owed = false
+		w.pace.owed, w.pace.urgent = false, false
 		poll(fds, deadline)
 	}
 

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rxed/rxed/internal/abi"
+	"github.com/rxed/rxed/transport/ib"
 )
 
 // processMemory is a client's address space, reached through the /proc/self/mem that the client
@@ -98,7 +99,8 @@ func (w *runWriter) store(q *qp, src []byte, p *processMemory, addr uint64, more
 	}
 	w.owner, w.data = q, append(w.data, src...)
 	if more {
-		return true
+		// UC may never see the rest, and would blame a failure on its next message.
+		return q.typ != ib.UC || w.settle(q)
 	}
 	// The kernel promises no order within one copy.
 	if body := len(w.data) - tailSize; body > 0 {

@@ -65,7 +65,7 @@ func (w *worker) publishCompletions() (overrun []*qp) {
 			w.counters[dropCQOverrun]++
 			overrun = append(overrun, lost.qp)
 		}
-		rest, w.delivered = rest[n:], true
+		rest, w.completed = rest[n:], true
 	}
 	w.completions = w.completions[:0]
 	return overrun

@@ -1,6 +1,7 @@
 package nic
 
 import (
+	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -13,6 +14,9 @@ import (
 
 // firstQPN is the lowest number that a client's QP gets. Those below are for management.
 const firstQPN = 2
+
+// controlledQKey marks the Q_Keys of management, such as that of QP 1.
+const controlledQKey = 1 << 31
 
 // A connected QP answers congestion marks, and says so in the low bits of its traffic class.
 const (
@@ -193,6 +197,9 @@ func (h *qpHandle) release(s *session) {
 }
 
 func (s *session) modifyQP(r abi.ModifyRequest) (abi.Empty, error) {
+	if r.Mask&ib.AttrQKey != 0 && r.Attr.QKey&controlledQKey != 0 && s.peer.Uid != 0 && int(s.peer.Uid) != os.Geteuid() {
+		return abi.Empty{}, refuse(unix.EPERM, "%v %#x is for root; pick one with the top bit clear", ib.AttrQKey, uint32(r.Attr.QKey))
+	}
 	h, err := lookup[*qpHandle](s, r.QP, "QP")
 	if err == nil {
 		s.unlocked(func() { err = h.qp.modify(r.Attr, r.Mask) })

@@ -24,7 +24,7 @@ type workQueue struct {
 
 // maxTakes is how many entries one pass takes from a queue, which is more than its frames can need.
 // Requests that are flushed or send nothing would otherwise keep the worker for seconds.
-const maxTakes = 512
+const maxTakes = 1024
 
 // rationed reports whether the queue has had its share of this pass. Its QP then gets another turn.
 func (q *workQueue) rationed(owner *qp) bool {

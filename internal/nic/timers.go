@@ -24,6 +24,16 @@ func (h timerHeap) next() transport.Time {
 	return h[0].at
 }
 
+// settle makes the earliest time a true deadline, as far as a little work can. A sleep without a
+// timeout is much cheaper than one with, and most deadlines have moved by the time they come up.
+func (h *timerHeap) settle() {
+	for n := 0; n < batch && len(*h) > 0 && (*h)[0].qp.engine.Deadline() > (*h)[0].at; n++ {
+		q := (*h)[0].qp
+		h.remove(q)
+		h.schedule(q)
+	}
+}
+
 // schedule makes sure that the QP comes up by its deadline.
 func (h *timerHeap) schedule(q *qp) {
 	switch at := q.engine.Deadline(); {

@@ -55,6 +55,7 @@ func (w *worker) transmit() (sent int) {
 	if !w.hasOutput() {
 		return 0
 	}
+	w.controlled = false // Turns are rationed even when the control plane runs them.
 	w.sendDatagram()
 	if len(w.held) > 0 {
 		if sent = w.takeTurns(shortBatch); !w.ready.empty() {

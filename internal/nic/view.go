@@ -81,7 +81,7 @@ func (v *memoryView) Store(src []byte, key ib.Key, addr uint64, need ib.Access, 
 	}
 	writer := &q.worker.writer
 	if !more {
-		q.worker.delivered = true // A program may be watching the memory.
+		q.worker.placed = true
 	}
 	if g.process != nil {
 		return writer.store(q, src, g.process, at, more)

@@ -42,7 +42,8 @@ type worker struct {
 	local      []*link.InboxSender // To each worker, this one too.
 	backlog    bool                // The port has frames that it could not send yet.
 	stalled    bool                // The last pass had frames to send and no room for any.
-	delivered  bool                // The last pass made a completion, or finished a message in a client's memory.
+	completed  bool                // The last pass made a completion.
+	placed     bool                // It finished a message in a client's memory, which a program may be watching.
 	controlled bool                // The control plane has it, and expects queues to be flushed to the end.
 
 	qps     map[ib.QPN]*qp
@@ -129,7 +130,7 @@ func (w *worker) run() {
 
 // pass does a bounded amount of each kind of work, and reports whether there was any.
 func (w *worker) pass() (worked bool) {
-	w.now, w.state, w.delivered = now(), w.dev.link.State(), false
+	w.now, w.state, w.completed, w.placed = now(), w.dev.link.State(), false, false
 	received := w.receive()
 	if received > 0 {
 		w.writer.flush()
