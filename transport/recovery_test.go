@@ -73,6 +73,20 @@ func TestSecondGapIsLeftToAPeerThatGoesBackN(t *testing.T) {
 	s.Expect(ack(3).msn(1))
 }
 
+// Soft-RoCE fails on an old ACK in the middle of a READ's reply.
+func TestDuplicatesBeforeALongReadAreAcknowledgedOnlyIfRepeated(t *testing.T) {
+	s := newScript(t, recovering(16), postedReceives(2))
+	s.Store(4096, aaa+bbb)
+	for range 2 {
+		s.Inject(sendOnly(0, "a"), sendOnly(1, "b"), readRequest(2, 4096, 2*mtu))
+		s.Expect(readFirst(2, aaa).msn(3), readLast(3, bbb).msn(3))
+	}
+	s.Inject(sendOnly(0, "a"))
+	s.Expect()
+	s.Inject(sendOnly(0, "a"))
+	s.Expect(ack(1).msn(3))
+}
+
 func TestKeptPacketsAreDroppedAtAnRNR(t *testing.T) {
 	s := newScript(t, recovering(16), postedReceives(1))
 	s.Inject(sendOnly(1, "b"), sendOnly(2, "c"), sendOnly(0, "a"))

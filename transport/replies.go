@@ -47,6 +47,11 @@ type replyRing struct {
 	depth      uint32
 	head, tail uint32
 	cursor     uint32 // The oldest reply with packets to send, or tail.
+
+	// For withholdsACK.
+	lastLong seq  // The first PSN of the latest READ of several packets.
+	withheld seq  // The PSN after the last duplicate that got no ACK,
+	insisted bool // and whether the peer has come back to one, since a reply was last queued.
 }
 
 func (r *replyRing) at(i uint32) *reply { return &r.slots[i&uint32(len(r.slots)-1)] }
@@ -84,6 +89,22 @@ func (r *replyRing) add(y *reply) {
 	y.rest = span{y.first, y.first, y.end, y.source.Length}
 	*r.at(r.tail) = *y
 	r.tail++
+	if y.end-y.first > 1 {
+		r.lastLong, r.withheld, r.insisted = y.first, 0, false
+	}
+}
+
+// withholdsACK reports whether a duplicate SEND or WRITE packet should go unanswered.
+//
+// If Soft-RoCE gets an old ACK in the middle of a READ's reply, it completes that READ as a success
+// without the rest of its data, and fails the QP. A peer that goes back N will repeat the READ too,
+// whose reply acknowledges all before it. One that comes back to a duplicate instead gets its ACK.
+func (r *replyRing) withholdsACK(s seq) bool {
+	if s >= r.lastLong || r.insisted {
+		return false
+	}
+	r.insisted, r.withheld = s < r.withheld, s+1
+	return !r.insisted
 }
 
 func (r *replyRing) skipIdle() {
@@ -128,6 +149,7 @@ func (r *replyRing) replay(qp *QP, s seq, p *wire.Packet) bool {
 	if i-r.head < r.cursor-r.head {
 		r.cursor = i
 	}
+	r.withheld, r.insisted = 0, false
 	return true
 }
 

@@ -190,7 +190,8 @@ func (r *responder) answerDuplicate(s seq, p *wire.Packet) {
 		if !r.replies.replay(r.qp, s, p) {
 			r.qp.count(unanswerableDuplicates)
 		}
-	case p.AckReq:
+	case !p.AckReq, r.qp.cfg.Recovery != nil && r.replies.withholdsACK(s):
+	default:
 		// An ACK that reached over a later READ or atomic would tell the requester that its
 		// response is lost, or make Soft-RoCE complete it without data.
 		end, afterLong := r.expected, r.expected == r.longEnd
