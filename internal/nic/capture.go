@@ -92,7 +92,8 @@ func (w *worker) record(frame []byte) {
 	b := binary.NativeEndian.AppendUint64(c.pending, uint64(time.Now().UnixNano()))
 	b = binary.NativeEndian.AppendUint32(b, uint32(len(frame)))
 	b = binary.NativeEndian.AppendUint32(b, c.missed)
-	c.pending, c.missed = append(b, frame...), 0
+	b = append(b, frame...)
+	c.pending, c.missed = b, 0
 	c.changed.Signal()
 }
 

@@ -6,9 +6,12 @@ import (
 	"net"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/rxed/rxed/verbs"
 )
+
+const handshakeTimeout = 30 * time.Second
 
 // maxWaiting bounds the connections that are being made or wait for Accept. Further requests wait
 // in the device's backlog.
@@ -71,7 +74,10 @@ func (l *listener) connect(request *verbs.ConnRequest) *Conn {
 		return nil
 	}
 	end.peer = peer
-	if end.conn, err = request.Accept(l.ctx, end.qp, end.config()); err != nil {
+	// The peer says how long to wait for it, and could hold its place for many minutes.
+	ctx, cancel := context.WithTimeout(l.ctx, handshakeTimeout)
+	defer cancel()
+	if end.conn, err = request.Accept(ctx, end.qp, end.config()); err != nil {
 		_ = end.close()
 		return nil
 	}
