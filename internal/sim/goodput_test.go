@@ -134,3 +134,20 @@ func TestIncastFillsTheBottleneckFairly(t *testing.T) {
 		})
 	}
 }
+
+func TestMarksOnIPv6KeepTheQueueShort(t *testing.T) {
+	t.Parallel()
+	const rate = 1e9
+	n := recovering()
+	n.IPv6 = true
+	link := sim.Link{Delay: 5 * time.Microsecond, Rate: 10e9}
+	sink := n.AddHost(link)
+	sink.Down.Rate, sink.Queue = rate, sim.Queue{MarkMin: 20 << 10, MarkMax: 200 << 10, MarkChance: 0.1}
+	f := startFlow(t, n.AddHost(link), sink, ib.OpWrite, 64<<10)
+	n.Run(200 * time.Millisecond)
+	sink.Queue.Stats = sim.QueueStats{}
+	// The window alone would let 1 MiB queue up.
+	if share, _ := measure(n, []flow{f}, rate, 100*time.Millisecond); share < 0.75 || sink.Queue.Stats.Peak > 512<<10 {
+		t.Errorf("seed %d: %.2f of the bottleneck, %+v: %v", goodputSeed, share, sink.Queue.Stats, f.from.Counters())
+	}
+}
