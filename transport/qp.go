@@ -156,7 +156,7 @@ func (qp *QP) InFlight() int {
 	return int(min(r.next-r.unacked, maxWindow))
 }
 
-// Throttle says whether new request packets are to wait. Responses and resends never do.
+// Throttle says whether request packets are to wait. Responses, repairs and probes never do.
 func (qp *QP) Throttle(on bool) { qp.req.throttled, qp.req.heldBack = on, false }
 
 // HeldBack reports whether Transmit has left a packet unsent since the last call of Throttle.

@@ -202,7 +202,7 @@ func TestHoleIsAnsweredWithoutCuttingOffTheRest(t *testing.T) {
 	s.Expect(readOnly(0, aaa).msn(1), readLast(2, ccc).msn(1))
 }
 
-func TestThrottleHoldsBackOnlyNewPackets(t *testing.T) {
+func TestThrottleLetsRepairsThrough(t *testing.T) {
 	s := sendingFour(t)
 	s.Throttle(true)
 	s.Post(send(5, "e"))
@@ -212,6 +212,16 @@ func TestThrottleHoldsBackOnlyNewPackets(t *testing.T) {
 	}
 	s.Throttle(false)
 	s.Expect(sendOnly(4, "e"))
+}
+
+func TestThrottleHoldsBackAResendOfEverything(t *testing.T) {
+	s := sendingFour(t)
+	s.Inject(nak(0, rnrNAK))
+	s.Throttle(true)
+	s.Wait(rnrDelay)
+	if s.Expect(); !s.HeldBack() || s.InFlight() != 0 {
+		t.Errorf("held back: %v, in flight: %d", s.HeldBack(), s.InFlight())
+	}
 }
 
 func cnp() packet { return pkt(wire.CNP, 0, string(make([]byte, 16))).verbatim() }

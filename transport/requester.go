@@ -76,7 +76,7 @@ func (r *requester) transmit(now Time, b []byte) int {
 			continue
 		}
 		// The owner pauses a QP only where an ACK is sure to come for all that it has sent.
-		if r.heldBack = r.throttled && r.unasked == 0 && r.next >= r.sent; r.heldBack {
+		if r.heldBack = r.throttled && r.unasked == 0; r.heldBack {
 			return 0
 		}
 		end := r.next + 1
