@@ -119,7 +119,7 @@ func (p *Packet) Encode(b []byte, n int) (payload []byte, size int) {
 	// Hardware sets MigReq on all but CNPs.
 	flags, dest, psn := uint32(migReqBit|pad<<padShift), uint32(p.DestQP), uint32(p.PSN)
 	if p.Opcode == CNP {
-		flags, dest = 0, dest|becnBit<<24
+		flags, dest = flags&^migReqBit, dest|becnBit<<24
 	}
 	if p.Solicited {
 		flags |= solicitedBit
