@@ -187,11 +187,10 @@ func (r *requester) runLocal(w *request) (ib.Status, ib.Cause) {
 func (r *requester) encode(w *request, at, end seq, ask bool, b []byte) int {
 	qp := r.qp
 	offset := uint32(at-w.first) << qp.mtuShift
-	p := wire.Packet{
-		Opcode: w.op.only, PKey: wire.DefaultPKey, DestQP: qp.attr.DestQP, PSN: at.psn(), SRQ: w.SRQ & ib.Mask24,
-		Addr: w.RemoteAddr + uint64(offset), RKey: w.RKey, Length: w.length - offset,
-		Operand: w.Operand, Compare: w.Compare, Imm: w.Imm,
-	}
+	var p wire.Packet // A literal would be built aside and then copied.
+	p.Opcode, p.PKey, p.DestQP, p.PSN, p.SRQ = w.op.only, wire.DefaultPKey, qp.attr.DestQP, at.psn(), w.SRQ&ib.Mask24
+	p.Addr, p.RKey, p.Length = w.RemoteAddr+uint64(offset), w.RKey, w.length-offset
+	p.Operand, p.Compare, p.Imm = w.Operand, w.Compare, w.Imm
 	n, last := w.length-offset, true
 	switch {
 	case w.op.fetches:

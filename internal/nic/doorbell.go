@@ -39,6 +39,7 @@ type bellSet struct {
 	byKick    map[link.Alarm]*bell
 	watched   []*bell
 	nextCheck transport.Time
+	kicked    bool // There are kicks to read.
 	numbers   []uint32
 	kicks     [batch]unix.EpollEvent
 }
@@ -132,6 +133,7 @@ func (w *worker) parkIdleBells() {
 // readKicks watches the bells of the clients that have kicked, and lets them kick again.
 func (w *worker) readKicks() {
 	s := &w.bells
+	s.kicked = false
 	n, _ := unix.EpollWait(s.epoll, s.kicks[:], 0) // After a signal the kicks are still there.
 	for _, event := range s.kicks[:max(n, 0)] {
 		if b := s.byKick[link.Alarm(event.Fd)]; b != nil {

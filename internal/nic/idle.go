@@ -60,6 +60,9 @@ func (w *worker) plan(worked bool) step {
 	}
 	if worked {
 		p.lastWork, p.lastYield = w.now, w.now
+	} else if w.bells.kicked {
+		w.readKicks()
+		return stepSpin
 	}
 	p.owed, p.urgent = p.owed || w.completed || w.placed, p.urgent || w.placed
 	shared, shy, idle := w.bells.hasClientOn(p.cpu), w.now < p.shyUntil, w.now.Sub(p.lastWork)
@@ -127,7 +130,9 @@ func (w *worker) sleep() {
 	if fds[0].Revents != 0 {
 		w.alarm.Clear()
 	}
-	if w.now = now(); fds[1].Revents != 0 {
+	// Reading the kicks takes a system call, which can wait if the work is in sight already.
+	if w.bells.kicked = fds[1].Revents != 0; w.bells.kicked && !w.bells.rung() {
+		w.now = now()
 		w.readKicks()
 	}
 }

@@ -1,7 +1,6 @@
 package nic
 
 import (
-	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -197,7 +196,7 @@ func (h *qpHandle) release(s *session) {
 }
 
 func (s *session) modifyQP(r abi.ModifyRequest) (abi.Empty, error) {
-	if r.Mask&ib.AttrQKey != 0 && r.Attr.QKey&controlledQKey != 0 && s.peer.Uid != 0 && int(s.peer.Uid) != os.Geteuid() {
+	if r.Mask&ib.AttrQKey != 0 && r.Attr.QKey&controlledQKey != 0 && !s.privileged() {
 		return abi.Empty{}, refuse(unix.EPERM, "%v %#x is for root; pick one with the top bit clear", ib.AttrQKey, uint32(r.Attr.QKey))
 	}
 	h, err := lookup[*qpHandle](s, r.QP, "QP")
