@@ -29,6 +29,7 @@ install-completions: bin/rxed
 # Settings that exist are kept. A private PREFIX gets none, and so needs no root.
 install-service:
 	install -D -m 644 -t $(target)/share/doc/rxed docs/*.md
+	install -D -m 644 -t $(target)/share/doc/rxed/performance docs/performance/*
 	install -D -m 644 deploy/rxed.sysusers $(target)/lib/sysusers.d/rxed.conf
 	sed 's|/usr/|$(PREFIX)/|' deploy/rxed.service | $(install_stdin) $(target)/lib/systemd/system/rxed.service
 ifneq ($(DESTDIR)$(filter /usr /usr/local,$(PREFIX)),)
