@@ -36,6 +36,11 @@ type Error struct {
 	Text  string // Cause and remedy.
 }
 
+// Refuse makes the error of a call. The text names cause and remedy.
+func Refuse(errno syscall.Errno, format string, args ...any) error {
+	return &Error{errno, fmt.Sprintf(format, args...)}
+}
+
 func (e *Error) Error() string { return e.Text }
 func (e *Error) Unwrap() error { return e.Errno }
 

@@ -64,9 +64,9 @@ func (id *ID) Connect(now transport.Time, p *abi.CMParams) error {
 	case id.state != stateRouteResolved:
 		return id.wrongState("connect")
 	case id.typ == 0 || id.typ == ib.XRCTarget:
-		return refuse(syscall.EINVAL, "an ID of type %v cannot connect; use RC, UC, UD or an XRC initiator", id.typ)
+		return abi.Refuse(syscall.EINVAL, "an ID of type %v cannot connect; use RC, UC, UD or an XRC initiator", id.typ)
 	case id.path.Remote.IsMulticast():
-		return refuse(syscall.EINVAL, "%v is a multicast group; join it instead", id.path.Remote)
+		return abi.Refuse(syscall.EINVAL, "%v is a multicast group; join it instead", id.path.Remote)
 	case id.typ == ib.UD:
 		limit = abi.CMLookupData
 	}

@@ -95,12 +95,12 @@ func (m *Manager) NewID(space abi.CMSpace, t ib.QPType, observe func(abi.CMEvent
 		t = ib.UD
 	case abi.CMSpaceIB:
 	default:
-		return nil, refuse(syscall.EINVAL, "there is no port space %#x; use TCP, UDP or IB", space)
+		return nil, abi.Refuse(syscall.EINVAL, "there is no port space %#x; use TCP, UDP or IB", space)
 	}
 	switch t {
 	case 0, ib.RC, ib.UC, ib.UD, ib.XRCInitiator, ib.XRCTarget:
 	default:
-		return nil, refuse(syscall.EINVAL, "there is no QP type %d; use RC, UC, UD or XRC", t)
+		return nil, abi.Refuse(syscall.EINVAL, "there is no QP type %d; use RC, UC, UD or XRC", t)
 	}
 	id := m.newID(space, t)
 	id.observe = observe
@@ -168,7 +168,7 @@ func (id *ID) SetOption(o abi.CMOption, value uint32) error {
 	case o == abi.CMOptionACKTimeout && value <= 31:
 		id.ackTimeout, id.ownTimeout = exponent(value), true
 	case o == abi.CMOptionTOS, o == abi.CMOptionACKTimeout:
-		return refuse(syscall.EINVAL, "%d is out of range; use a TOS up to 255 and an ACK timeout up to 31", value)
+		return abi.Refuse(syscall.EINVAL, "%d is out of range; use a TOS up to 255 and an ACK timeout up to 31", value)
 	case o == abi.CMOptionInsist:
 		id.insist = uint8(min(value, 7))
 	case o == abi.CMOptionReuse && (id.Fresh() || value != 0 && id.state != stateListening):
@@ -178,13 +178,13 @@ func (id *ID) SetOption(o abi.CMOption, value uint32) error {
 	case o == abi.CMOptionReuse, o == abi.CMOptionV6Only:
 		return id.wrongState("change how the port is shared")
 	default:
-		return refuse(syscall.ENOSYS, "there is no option %d; upgrade rxed", o)
+		return abi.Refuse(syscall.ENOSYS, "there is no option %d; upgrade rxed", o)
 	}
 	return nil
 }
 
 func (id *ID) wrongState(action string) error {
-	return refuse(syscall.EINVAL, "cannot %s while the ID is %v; check the order of the calls", action, id.state)
+	return abi.Refuse(syscall.EINVAL, "cannot %s while the ID is %v; check the order of the calls", action, id.state)
 }
 
 // outOfTurn is wrongState for a call that may have lost a race with the peer.
@@ -195,7 +195,7 @@ func (id *ID) outOfTurn(action string) error {
 	return id.wrongState(action)
 }
 
-var errAborted = refuse(syscall.ECONNABORTED, "the peer has given up the connection; it has to connect again")
+var errAborted = abi.Refuse(syscall.ECONNABORTED, "the peer has given up the connection; it has to connect again")
 
 func (id *ID) report(e abi.CMEvent) {
 	if id.observe != nil {
@@ -231,11 +231,11 @@ func (id *ID) remoteName() remoteID { return remoteID{id.path.Remote, id.remoteI
 func checkParams(p *abi.CMParams, limit int) ([]byte, error) {
 	switch {
 	case int(p.DataLength) > limit:
-		return nil, refuse(syscall.EINVAL, "the private data has %d bytes; this message takes up to %d", p.DataLength, limit)
+		return nil, abi.Refuse(syscall.EINVAL, "the private data has %d bytes; this message takes up to %d", p.DataLength, limit)
 	case p.MaxReads > abi.MaxReads || p.MaxPeerReads > abi.MaxReads:
-		return nil, refuse(syscall.EINVAL, "initiator_depth is %d and responder_resources %d; use at most %d", p.MaxReads, p.MaxPeerReads, abi.MaxReads)
+		return nil, abi.Refuse(syscall.EINVAL, "initiator_depth is %d and responder_resources %d; use at most %d", p.MaxReads, p.MaxPeerReads, abi.MaxReads)
 	case p.QPN > ib.Mask24:
-		return nil, refuse(syscall.EINVAL, "%#x is no QP number; those have 24 bits", p.QPN)
+		return nil, abi.Refuse(syscall.EINVAL, "%#x is no QP number; those have 24 bits", p.QPN)
 	}
 	return p.Data[:p.DataLength], nil
 }

@@ -1,12 +1,9 @@
 package cm
 
 import (
-	"fmt"
 	"math/rand/v2"
 	"net/netip"
-	"syscall"
 
-	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/transport"
 	"github.com/rxed/rxed/transport/ib"
 )
@@ -129,7 +126,3 @@ func (m *Manager) forget(id *ID) {
 
 // Size returns how many ports and connections the manager holds, those in time-wait too.
 func (m *Manager) Size() int { return len(m.ports) + len(m.byLocal) }
-
-func refuse(errno syscall.Errno, format string, args ...any) error {
-	return &abi.Error{Errno: errno, Text: fmt.Sprintf(format, args...)}
-}

@@ -205,7 +205,7 @@ func (id *ID) Notify() error {
 		id.confirm()
 		return nil
 	case stateEstablished:
-		return refuse(syscall.EISCONN, "the connection is established already; nothing needs doing")
+		return abi.Refuse(syscall.EISCONN, "the connection is established already; nothing needs doing")
 	default:
 		return id.wrongState("report data")
 	}

@@ -24,14 +24,14 @@ func (id *ID) Bind(address netip.AddrPort) error {
 	m, ip, p := id.manager, address.Addr(), port{id.space, address.Port()}
 	switch {
 	case !id.Fresh():
-		return refuse(syscall.EINVAL, "the ID has an address already; make another")
+		return abi.Refuse(syscall.EINVAL, "the ID has an address already; make another")
 	case !ip.IsValid():
-		return refuse(syscall.EAFNOSUPPORT, "there is no address to bind to; give an IPv4 or IPv6 one")
+		return abi.Refuse(syscall.EAFNOSUPPORT, "there is no address to bind to; give an IPv4 or IPv6 one")
 	case !ip.IsUnspecified() && !ip.IsLoopback() && !m.host.IsLocal(ip):
-		return refuse(syscall.EADDRNOTAVAIL, "%v is not an address of the device; pick one that rxe devices lists", ip)
+		return abi.Refuse(syscall.EADDRNOTAVAIL, "%v is not an address of the device; pick one that rxe devices lists", ip)
 	case p.number == 0:
 		if p.number = m.freePort(id.space); p.number == 0 {
-			return refuse(syscall.EADDRNOTAVAIL, "all %d ephemeral ports are taken; close some connections", ephemeralPorts)
+			return abi.Refuse(syscall.EADDRNOTAVAIL, "all %d ephemeral ports are taken; close some connections", ephemeralPorts)
 		}
 	default:
 		if err := id.checkShare(ip, p, id.reuse); err != nil {
@@ -58,7 +58,7 @@ func (id *ID) checkShare(ip netip.Addr, p port, reuse bool) error {
 	for _, other := range id.manager.ports[p] {
 		theirs := other.local.Addr()
 		if other != id && (!reuse || !other.reuse) && (covers(ip, id.v6Only, theirs) || covers(theirs, other.v6Only, ip)) {
-			return refuse(syscall.EADDRINUSE, "port %d is in use on %v; pick another, or stop the program that has it", p.number, theirs)
+			return abi.Refuse(syscall.EADDRINUSE, "port %d is in use on %v; pick another, or stop the program that has it", p.number, theirs)
 		}
 	}
 	return nil

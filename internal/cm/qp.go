@@ -16,7 +16,7 @@ func (id *ID) QPAttr(to ib.QPState) (abi.QPAttr, ib.AttrMask, error) {
 	mask := ib.AttrState
 	switch {
 	case to != ib.StateInit && to != ib.StateRTR && to != ib.StateRTS:
-		return a, 0, refuse(syscall.EINVAL, "the connection manager has no attributes for %v; ask for INIT, RTR or RTS", to)
+		return a, 0, abi.Refuse(syscall.EINVAL, "the connection manager has no attributes for %v; ask for INIT, RTR or RTS", to)
 	case id.typ == ib.UD:
 		mask |= id.datagramAttr(&a)
 	case to == ib.StateInit:

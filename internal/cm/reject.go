@@ -15,7 +15,7 @@ func (id *ID) Reject(now transport.Time, why uint32, p *abi.CMParams) error {
 	limit := abi.CMRejectData
 	switch {
 	case why > math.MaxUint16:
-		return refuse(syscall.EINVAL, "%d is no reason for a rejection; use %d", why, reasonApplication)
+		return abi.Refuse(syscall.EINVAL, "%d is no reason for a rejection; use %d", why, reasonApplication)
 	case id.state == stateSIDRReceived:
 		limit = abi.CMLookupAnswerData
 	case id.state != stateREQReceived && id.state != stateREPReceived:

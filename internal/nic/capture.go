@@ -41,9 +41,9 @@ func (s *session) privileged() bool { return s.peer.Uid == 0 || int(s.peer.Uid) 
 func (s *session) startCapture(abi.Empty) (abi.Object, error) {
 	switch {
 	case !s.privileged():
-		return abi.Object{}, refuse(unix.EPERM, "a capture shows every user's data; run as root or as rxed's own user")
+		return abi.Object{}, abi.Refuse(unix.EPERM, "a capture shows every user's data; run as root or as rxed's own user")
 	case s.dev.workers[0].capture != nil:
-		return abi.Object{}, refuse(unix.EBUSY, "%s is being captured already; stop that capture first", s.dev.name)
+		return abi.Object{}, abi.Refuse(unix.EBUSY, "%s is being captured already; stop that capture first", s.dev.name)
 	}
 	c := &capture{}
 	c.changed.L = &c.mu

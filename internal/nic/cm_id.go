@@ -163,7 +163,7 @@ func (id *cmID) qpAttr(r abi.CMQPAttrRequest) (reply abi.ModifyRequest, err erro
 func (id *cmID) bind(r abi.CMBindRequest) (abi.CMInfo, error) {
 	uid := id.session.peer.Uid
 	if p := r.Address.Port; p != 0 && p < firstUnprivilegedPort && uid != 0 && int(uid) != os.Geteuid() {
-		return abi.CMInfo{}, refuse(unix.EACCES, "port %d is for root; pick one from %d up", p, firstUnprivilegedPort)
+		return abi.CMInfo{}, abi.Refuse(unix.EACCES, "port %d is for root; pick one from %d up", p, firstUnprivilegedPort)
 	}
 	err := id.Bind(r.Address.AddrPort())
 	return id.info(), err
@@ -184,7 +184,7 @@ func (id *cmID) take(r abi.CMTake) (abi.CMInfo, error) {
 			return abi.CMInfo{}, err
 		}
 		if observe = taker.observe; !taker.Fresh() {
-			return abi.CMInfo{}, refuse(unix.EINVAL, "the ID for the request is in use; create a new one")
+			return abi.CMInfo{}, abi.Refuse(unix.EINVAL, "the ID for the request is in use; create a new one")
 		}
 	}
 	id.history = slices.DeleteFunc(id.history, func(e abi.CMEvent) bool { return e.Type == abi.CMConnectRequest && e.Request == r.Request })
@@ -204,7 +204,7 @@ func (id *cmID) take(r abi.CMTake) (abi.CMInfo, error) {
 func (id *cmID) resolveAddr(r abi.CMResolveRequest) (abi.Empty, error) {
 	dest := r.Dest.AddrPort()
 	if !dest.IsValid() {
-		return abi.Empty{}, refuse(unix.EAFNOSUPPORT, "there is no destination; give an IPv4 or IPv6 address")
+		return abi.Empty{}, abi.Refuse(unix.EAFNOSUPPORT, "there is no destination; give an IPv4 or IPv6 address")
 	}
 	wildcard, self := netip.IPv6Unspecified(), netip.IPv6Loopback()
 	if dest.Addr().Is4() {
@@ -218,7 +218,7 @@ func (id *cmID) resolveAddr(r abi.CMResolveRequest) (abi.Empty, error) {
 	source := id.Info().Local.AddrPort().Addr()
 	switch {
 	case source.Is4() != wildcard.Is4():
-		return abi.Empty{}, refuse(unix.EINVAL, "the ID is bound to %v, which cannot reach %v; use one IP version", source, dest.Addr())
+		return abi.Empty{}, abi.Refuse(unix.EINVAL, "the ID is bound to %v, which cannot reach %v; use one IP version", source, dest.Addr())
 	case dest.Addr() == wildcard && source == wildcard:
 		dest = netip.AddrPortFrom(self, dest.Port())
 	case dest.Addr() == wildcard:
@@ -245,9 +245,9 @@ func (id *cmID) findRoute(source, dest netip.Addr) {
 	var err error
 	switch {
 	case !path.Local.IsValid():
-		err = refuse(unix.ENETUNREACH, "%s has no address of the same IP version as %v; give its interface one", id.manager.dev.name, dest)
+		err = abi.Refuse(unix.ENETUNREACH, "%s has no address of the same IP version as %v; give its interface one", id.manager.dev.name, dest)
 	case source.IsLoopback() && !state.IsLocal(path.Remote) && !dest.IsMulticast():
-		err = refuse(unix.ENETUNREACH, "%v cannot be reached from %v; use an address of an interface that rxed serves", dest, source)
+		err = abi.Refuse(unix.ENETUNREACH, "%v cannot be reached from %v; use an address of an interface that rxed serves", dest, source)
 	default:
 		err = id.holdRoute(path)
 	}
@@ -270,13 +270,13 @@ func (id *cmID) join(r abi.CMGroupRequest) (_ abi.Empty, err error) {
 	info, group := id.info(), r.Group.Addr()
 	switch {
 	case info.Type != ib.UD || info.Source == abi.GID{}:
-		return abi.Empty{}, refuse(unix.EINVAL, "only a UD ID with an address of the device can join a group; bind or resolve one first")
+		return abi.Empty{}, abi.Refuse(unix.EINVAL, "only a UD ID with an address of the device can join a group; bind or resolve one first")
 	case !group.IsMulticast() || group.Is4() != info.Source.Addr().Is4():
-		return abi.Empty{}, refuse(unix.EINVAL, "%v is not a multicast group of the same IP version as %v; use one in 224.0.0.0/4 or ff00::/8", group, info.Source.Addr())
+		return abi.Empty{}, abi.Refuse(unix.EINVAL, "%v is not a multicast group of the same IP version as %v; use one in 224.0.0.0/4 or ff00::/8", group, info.Source.Addr())
 	case id.groups[group] != nil:
-		return abi.Empty{}, refuse(unix.EADDRINUSE, "the ID has joined %v already; leave it first", group)
+		return abi.Empty{}, abi.Refuse(unix.EADDRINUSE, "the ID has joined %v already; leave it first", group)
 	case len(id.groups) == maxGroups:
-		return abi.Empty{}, refuse(unix.ENOMEM, "the ID has joined %d groups; leave some", maxGroups)
+		return abi.Empty{}, abi.Refuse(unix.ENOMEM, "the ID has joined %d groups; leave some", maxGroups)
 	}
 	leave := func() {}
 	if !r.SendOnly {
@@ -298,7 +298,7 @@ func (id *cmID) join(r abi.CMGroupRequest) (_ abi.Empty, err error) {
 func (id *cmID) leave(r abi.CMGroupRequest) (abi.Empty, error) {
 	leave := id.groups[r.Group.Addr()]
 	if leave == nil {
-		return abi.Empty{}, refuse(unix.EADDRNOTAVAIL, "the ID has not joined %v; check the address", r.Group.Addr())
+		return abi.Empty{}, abi.Refuse(unix.EADDRNOTAVAIL, "the ID has not joined %v; check the address", r.Group.Addr())
 	}
 	delete(id.groups, r.Group.Addr())
 	leave()

@@ -99,7 +99,7 @@ func (m *manager) resolve(path cm.Path, r *madRoute) {
 func (id *cmID) holdRoute(path cm.Path) error {
 	m := id.manager
 	if id.route = m.routeFor(path, maxClientRoutes); id.route == nil {
-		return refuse(unix.ENOBUFS, "the device is closing, or is looking for %d peers already; try again", maxClientRoutes)
+		return abi.Refuse(unix.ENOBUFS, "the device is closing, or is looking for %d peers already; try again", maxClientRoutes)
 	}
 	if id.route.holders[id] = struct{}{}; len(id.route.holders) == 1 {
 		m.routes.held++
@@ -148,7 +148,7 @@ func (c *routeCache) close() {
 func gidIndex(s *link.State, gid netip.Addr) (uint8, error) {
 	i := slices.IndexFunc(s.Addresses, func(a link.Address) bool { return a.IP == gid })
 	if i < 0 || !gid.IsValid() {
-		return 0, refuse(unix.EADDRNOTAVAIL, "%v is not an address of the device; pick one that rxe devices lists", gid)
+		return 0, abi.Refuse(unix.EADDRNOTAVAIL, "%v is not an address of the device; pick one that rxe devices lists", gid)
 	}
 	return uint8(i), nil
 }

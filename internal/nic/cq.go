@@ -26,7 +26,7 @@ type cq struct {
 
 func cqLayout(depth uint32) (abi.RingLayout, error) {
 	if depth == 0 {
-		return abi.RingLayout{}, refuse(unix.EINVAL, "the CQ's depth is 0; ask for at least 1")
+		return abi.RingLayout{}, abi.Refuse(unix.EINVAL, "the CQ's depth is 0; ask for at least 1")
 	}
 	return ringLayout(0, depth, abi.CQEntrySize), checkBounds(bound{"the CQ's depth", depth, abi.MaxCQDepth})
 }
@@ -101,7 +101,7 @@ func (s *session) replaceRing(h *header, name string, layout abi.RingLayout, ins
 // moveEntries copies the entries [head, tail) and the header to a ring that is asked to hold depth.
 func moveEntries(to, from *abi.Ring, head, tail, depth uint32) error {
 	if n := tail - head; n > depth || n > from.Slots {
-		return refuse(unix.EINVAL, "the queue holds %d entries; ask for a depth of at least that", n)
+		return abi.Refuse(unix.EINVAL, "the queue holds %d entries; ask for a depth of at least that", n)
 	}
 	for i := head; i != tail; i++ {
 		copy(to.Slot(i), from.Slot(i))

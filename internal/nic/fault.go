@@ -118,11 +118,11 @@ func (w *worker) receiveDelayed(by transport.Time, limit int) (n int) {
 func (s *session) setFaults(f abi.Faults) (abi.Empty, error) {
 	switch {
 	case !s.privileged():
-		return abi.Empty{}, refuse(unix.EPERM, "faults hit every user's traffic; run as root or as rxed's own user, or start a private rxed --loopback")
+		return abi.Empty{}, abi.Refuse(unix.EPERM, "faults hit every user's traffic; run as root or as rxed's own user, or start a private rxed --loopback")
 	case f.Delay < 0 || f.Delay > int64(maxFaultDelay):
-		return abi.Empty{}, refuse(unix.EINVAL, "the delay is %v; use 0 to %v", time.Duration(f.Delay), maxFaultDelay)
+		return abi.Empty{}, abi.Refuse(unix.EINVAL, "the delay is %v; use 0 to %v", time.Duration(f.Delay), maxFaultDelay)
 	case max(f.Loss, f.Duplicate, f.Reorder) > abi.FaultScale:
-		return abi.Empty{}, refuse(unix.EINVAL, "a chance is above 100%%; lower it")
+		return abi.Empty{}, abi.Refuse(unix.EINVAL, "a chance is above 100%%; lower it")
 	}
 	for _, w := range s.dev.workers {
 		w.do(func() {
@@ -147,13 +147,13 @@ func (s *session) failQP(r abi.FailRequest) (_ abi.Empty, err error) {
 	q := s.dev.qps[r.QPN]
 	switch {
 	case q == nil:
-		return abi.Empty{}, refuse(unix.ENOENT, "%s has no QP %d; see rxe qps", s.dev.name, r.QPN)
+		return abi.Empty{}, abi.Refuse(unix.ENOENT, "%s has no QP %d; see rxe qps", s.dev.name, r.QPN)
 	case !s.privileged() && q.handles[0].session.peer.Uid != s.peer.Uid:
-		return abi.Empty{}, refuse(unix.EPERM, "QP %d is another user's; run as root", r.QPN)
+		return abi.Empty{}, abi.Refuse(unix.EPERM, "QP %d is another user's; run as root", r.QPN)
 	}
 	q.worker.do(func() {
 		if state := q.engine.Snapshot().State; state == ib.StateReset || state == ib.StateError {
-			err = refuse(unix.EINVAL, "QP %d is in %v; pick one that is in use", r.QPN, state)
+			err = abi.Refuse(unix.EINVAL, "QP %d is in %v; pick one that is in use", r.QPN, state)
 		}
 		q.worker.fail(q, ib.CauseInjected)
 	})

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/transport"
 	"github.com/rxed/rxed/transport/ib"
 )
@@ -51,7 +52,7 @@ func (t *keyTable) add(g *grant) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if len(t.grants) >= ib.Mask24/2 {
-		return refuse(unix.ENOMEM, "the device has no keys left; deregister some regions")
+		return abi.Refuse(unix.ENOMEM, "the device has no keys left; deregister some regions")
 	}
 	t.insert(g)
 	return nil
@@ -105,7 +106,7 @@ func (t *keyTable) revokeUnlessBound(m *mr) error {
 // revokeUnlessBound needs the key table locked.
 func (m *mr) revokeUnlessBound() error {
 	if m.windows > 0 {
-		return refuse(unix.EBUSY, "%d memory windows are bound to the region; invalidate or destroy those first", m.windows)
+		return abi.Refuse(unix.EBUSY, "%d memory windows are bound to the region; invalidate or destroy those first", m.windows)
 	}
 	m.grant.revoked.Store(true)
 	return nil

@@ -28,13 +28,13 @@ func (s *session) attachMulticast(r abi.MulticastRequest) (abi.Empty, error) {
 	q, w, group, members := h.qp, h.qp.worker, r.Group.Addr(), *s.dev.members.Load()
 	switch {
 	case q.typ != ib.UD:
-		return abi.Empty{}, refuse(unix.EINVAL, "a QP of type %v cannot join a group; use UD", q.typ)
+		return abi.Empty{}, abi.Refuse(unix.EINVAL, "a QP of type %v cannot join a group; use UD", q.typ)
 	case !group.IsMulticast():
-		return abi.Empty{}, refuse(unix.EINVAL, "%v is not a multicast address; use one in 224.0.0.0/4 or ff00::/8", group)
+		return abi.Empty{}, abi.Refuse(unix.EINVAL, "%v is not a multicast address; use one in 224.0.0.0/4 or ff00::/8", group)
 	case q.groups[group] != nil:
 		return abi.Empty{}, nil
 	case members[group] == 0 && len(members) == maxGroups, len(w.groups[group]) == maxGroupMembers:
-		return abi.Empty{}, refuse(unix.ENOMEM, "the device has %d groups of %d QPs at most; detach some", maxGroups, maxGroupMembers)
+		return abi.Empty{}, abi.Refuse(unix.ENOMEM, "the device has %d groups of %d QPs at most; detach some", maxGroups, maxGroupMembers)
 	}
 	leave, err := s.dev.link.Join(group)
 	if err != nil {
@@ -55,7 +55,7 @@ func (s *session) detachMulticast(r abi.MulticastRequest) (abi.Empty, error) {
 		return abi.Empty{}, err
 	}
 	if h.qp.groups[r.Group.Addr()] == nil {
-		return abi.Empty{}, refuse(unix.EINVAL, "the QP is not attached to %v; check the address", r.Group.Addr())
+		return abi.Empty{}, abi.Refuse(unix.EINVAL, "the QP is not attached to %v; check the address", r.Group.Addr())
 	}
 	h.leaveGroup(r.Group.Addr())
 	return abi.Empty{}, nil

@@ -46,7 +46,7 @@ func (h *header) dropUses() {
 // If that fails, it undoes all this.
 func (s *session) create(o object, kind resource, memory int, build func() error) error {
 	if s.lastHandle == math.MaxUint32 {
-		return refuse(unix.ENOMEM, "this connection has used all its handles; open the device again")
+		return abi.Refuse(unix.ENOMEM, "this connection has used all its handles; open the device again")
 	}
 	s.lastHandle++
 	h := o.base()
@@ -83,7 +83,7 @@ func (s *session) recharge(h *header, memory int) error {
 func lookup[T object](s *session, h abi.Handle, role string) (T, error) {
 	o, ok := s.objects[h].(T)
 	if !ok {
-		return o, refuse(unix.EINVAL, "the %s is missing, destroyed or of another connection; pass one made on this device", role)
+		return o, abi.Refuse(unix.EINVAL, "the %s is missing, destroyed or of another connection; pass one made on this device", role)
 	}
 	return o, nil
 }
@@ -97,7 +97,7 @@ func (s *session) destroy(r abi.Object) (abi.Empty, error) {
 		err = s.dev.keys.revokeUnlessBound(m)
 	}
 	if n := o.base().users; n > 0 {
-		err = refuse(unix.EBUSY, "it is in use by %d other objects or multicast groups; destroy or detach those first", n)
+		err = abi.Refuse(unix.EBUSY, "it is in use by %d other objects or multicast groups; destroy or detach those first", n)
 	}
 	if err == nil {
 		s.remove(o)
@@ -133,7 +133,7 @@ type bound struct {
 func checkBounds(bounds ...bound) error {
 	for _, b := range bounds {
 		if b.value > b.limit {
-			return refuse(unix.EINVAL, "%s is %d; ask for at most %d", b.name, b.value, b.limit)
+			return abi.Refuse(unix.EINVAL, "%s is %d; ask for at most %d", b.name, b.value, b.limit)
 		}
 	}
 	return nil

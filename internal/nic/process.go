@@ -20,9 +20,9 @@ func (s *session) attachMemory(abi.Empty) (abi.Empty, error) {
 	s.unlocked(func() { genuine = len(s.received) > 0 && isProcessMemory(s.received[0]) }) // Its file system may hang.
 	switch {
 	case s.memory != nil:
-		return abi.Empty{}, refuse(unix.EEXIST, "this connection has its memory attached; after a fork, make a new connection")
+		return abi.Empty{}, abi.Refuse(unix.EEXIST, "this connection has its memory attached; after a fork, make a new connection")
 	case !genuine:
-		return abi.Empty{}, refuse(unix.EINVAL, "the descriptor is not a process's memory; pass /proc/self/mem")
+		return abi.Empty{}, abi.Refuse(unix.EINVAL, "the descriptor is not a process's memory; pass /proc/self/mem")
 	}
 	s.memory = &processMemory{s.keep()}
 	return abi.Empty{}, nil

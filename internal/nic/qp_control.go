@@ -66,7 +66,7 @@ func qpLayout(r *abi.QPRequest) (reply abi.QPReply, err error) {
 		return reply, nil
 	case ib.RC, ib.UC, ib.UD, ib.XRCInitiator:
 	default:
-		return reply, refuse(unix.EOPNOTSUPP, "there is no QP type %d; use RC, UC, UD or XRC", r.Type)
+		return reply, abi.Refuse(unix.EOPNOTSUPP, "there is no QP type %d; use RC, UC, UD or XRC", r.Type)
 	}
 	if err := checkBounds(
 		bound{"max_send_wr", r.SendDepth, abi.MaxQueueDepth}, bound{"max_send_sge", r.SendSGE, abi.MaxSGE},
@@ -122,7 +122,7 @@ func (s *session) equip(h *qpHandle, r abi.QPRequest, config *transport.Config) 
 		return err
 	}
 	if q.recv.srq.xrcd != nil {
-		return refuse(unix.EINVAL, "an XRC SRQ is reached only through XRC targets; pass a plain SRQ")
+		return abi.Refuse(unix.EINVAL, "an XRC SRQ is reached only through XRC targets; pass a plain SRQ")
 	}
 	h.use(q.recv.srq)
 	config.RecvMemory, config.Shared = &memoryView{qp: q, pd: q.recv.srq.pd}, true
@@ -132,7 +132,7 @@ func (s *session) equip(h *qpHandle, r abi.QPRequest, config *transport.Config) 
 func (s *session) mapQueues(q *qp, layout abi.QPReply, size int) (err error) {
 	var ok bool
 	if q.doorbell, ok = s.bellSlots.get(abi.MaxQPs); !ok {
-		return refuse(unix.ENOMEM, "this connection has %d QPs; destroy some, or open the device again", abi.MaxQPs)
+		return abi.Refuse(unix.ENOMEM, "this connection has %d QPs; destroy some, or open the device again", abi.MaxQPs)
 	}
 	if q.mapping, err = s.share("qp", size); err != nil {
 		s.bellSlots.put(q.doorbell)
@@ -197,7 +197,7 @@ func (h *qpHandle) release(s *session) {
 
 func (s *session) modifyQP(r abi.ModifyRequest) (abi.Empty, error) {
 	if r.Mask&ib.AttrQKey != 0 && r.Attr.QKey&controlledQKey != 0 && !s.privileged() {
-		return abi.Empty{}, refuse(unix.EPERM, "%v %#x is for root; pick one with the top bit clear", ib.AttrQKey, uint32(r.Attr.QKey))
+		return abi.Empty{}, abi.Refuse(unix.EPERM, "%v %#x is for root; pick one with the top bit clear", ib.AttrQKey, uint32(r.Attr.QKey))
 	}
 	h, err := lookup[*qpHandle](s, r.QP, "QP")
 	if err == nil {
@@ -249,18 +249,18 @@ func (q *qp) modify(a abi.QPAttr, mask ib.AttrMask) (err error) {
 
 func (q *qp) check(a *abi.QPAttr, attr *transport.Attr, mask ib.AttrMask) error {
 	if err := q.engine.Check(attr, mask); err != nil {
-		return refuse(unix.EINVAL, "%v", err)
+		return abi.Refuse(unix.EINVAL, "%v", err)
 	}
 	state := q.worker.dev.link.State()
 	switch dest := a.Path.Dest.Addr(); {
 	case mask&ib.AttrPort != 0 && a.Port != 1:
-		return refuse(unix.EINVAL, "%v is %d; the device has only port 1", ib.AttrPort, a.Port)
+		return abi.Refuse(unix.EINVAL, "%v is %d; the device has only port 1", ib.AttrPort, a.Port)
 	case mask&ib.AttrPKeyIndex != 0 && a.PKeyIndex != 0:
-		return refuse(unix.EINVAL, "%v is %d; the device has only index 0", ib.AttrPKeyIndex, a.PKeyIndex)
+		return abi.Refuse(unix.EINVAL, "%v is %d; the device has only index 0", ib.AttrPKeyIndex, a.PKeyIndex)
 	case mask&ib.AttrPath != 0 && dest.IsMulticast():
-		return refuse(unix.EINVAL, "%v leads to the multicast group %v; use a UD QP for that", ib.AttrPath, dest)
+		return abi.Refuse(unix.EINVAL, "%v leads to the multicast group %v; use a UD QP for that", ib.AttrPath, dest)
 	case mask&ib.AttrMTU != 0 && int(a.MTU)+maxOverhead > state.MTU && !state.IsLocal(dest):
-		return refuse(unix.EINVAL, "%v %d does not fit the link, which carries packets of %d bytes; use %d, or raise the interface's MTU to %d",
+		return abi.Refuse(unix.EINVAL, "%v %d does not fit the link, which carries packets of %d bytes; use %d, or raise the interface's MTU to %d",
 			ib.AttrMTU, a.MTU, state.MTU, pathMTU(state), int(a.MTU)+maxOverhead)
 	}
 	return nil

@@ -5,6 +5,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rxed/rxed/internal/abi"
 )
 
 // A resource is something that a user can have only so much of. The kinds of object come in the
@@ -65,7 +67,7 @@ func (a *account) charge(c cost) error {
 	defer a.all.mu.Unlock()
 	for r, l := range limits {
 		if c[r] > l.max-a.used[r] {
-			return refuse(unix.ENOMEM, "this user's limit on %s, %d, would be passed; free some first", l.name, l.max)
+			return abi.Refuse(unix.ENOMEM, "this user's limit on %s, %d, would be passed; free some first", l.name, l.max)
 		}
 	}
 	for _, s := range a.all.scarce {

@@ -58,7 +58,7 @@ func sealedSize(fd int) (int, error) {
 	seals, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0)
 	if err != nil || seals&unix.F_SEAL_SHRINK == 0 || unix.Fstatfs(fd, &fs) != nil || fs.Type != unix.TMPFS_MAGIC ||
 		unix.Fstat(fd, &stat) != nil || stat.Size == 0 {
-		return 0, refuse(unix.EINVAL, "an allocated region needs a memfd of ordinary pages that is not empty; seal it with F_SEAL_SHRINK")
+		return 0, abi.Refuse(unix.EINVAL, "an allocated region needs a memfd of ordinary pages that is not empty; seal it with F_SEAL_SHRINK")
 	}
 	return int(stat.Size), nil
 }
@@ -75,14 +75,14 @@ func (s *session) newGrant(m *mr, r abi.MRRequest) (*grant, error) {
 	g := &grant{access: r.Access, pd: domain, iova: r.IOVA, length: r.Length, mapping: m.mapping, start: r.Addr, region: m}
 	switch {
 	case r.Access&^regionAccess != 0:
-		return nil, refuse(unix.EINVAL, "the access flags %#x are unknown; leave them out", uint32(r.Access&^regionAccess))
+		return nil, abi.Refuse(unix.EINVAL, "the access flags %#x are unknown; leave them out", uint32(r.Access&^regionAccess))
 	case r.Access&(ib.AccessRemoteWrite|ib.AccessRemoteAtomic) != 0 && r.Access&ib.AccessLocalWrite == 0:
-		return nil, refuse(unix.EINVAL, "remote write and atomic access need local write access; add it")
+		return nil, abi.Refuse(unix.EINVAL, "remote write and atomic access need local write access; add it")
 	case r.Length > math.MaxUint64-max(r.Addr, r.IOVA), m.mapping != nil && r.Addr+r.Length > uint64(len(m.mapping)):
-		return nil, refuse(unix.EINVAL, "the region runs past the end of its memory; check address and length")
+		return nil, abi.Refuse(unix.EINVAL, "the region runs past the end of its memory; check address and length")
 	case m.mapping != nil, s.sameProcess:
 	case s.memory == nil:
-		return nil, refuse(unix.EINVAL, "the device cannot reach the client's memory; attach /proc/self/mem first")
+		return nil, abi.Refuse(unix.EINVAL, "the device cannot reach the client's memory; attach /proc/self/mem first")
 	default:
 		g.process = s.memory
 	}
@@ -128,7 +128,7 @@ type mw struct {
 
 func (s *session) allocMW(r abi.MWRequest) (abi.KeyReply, error) {
 	if r.Type != 1 && r.Type != 2 {
-		return abi.KeyReply{}, refuse(unix.EINVAL, "there is no memory window of type %d; use 1 or 2", r.Type)
+		return abi.KeyReply{}, abi.Refuse(unix.EINVAL, "there is no memory window of type %d; use 1 or 2", r.Type)
 	}
 	domain, err := lookup[*pd](s, r.PD, "protection domain")
 	if err != nil {

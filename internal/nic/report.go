@@ -54,7 +54,7 @@ func (s *session) report(r abi.ReportRequest) (abi.Empty, error) {
 	case abi.ReportStats:
 		return abi.Empty{}, giveListing(s, func(d *Device) []report.Stats { return []report.Stats{d.Stats()} })
 	default:
-		return abi.Empty{}, refuse(unix.EOPNOTSUPP, "this rxed has no listing %d; upgrade it", r.Kind)
+		return abi.Empty{}, abi.Refuse(unix.EOPNOTSUPP, "this rxed has no listing %d; upgrade it", r.Kind)
 	}
 }
 

@@ -27,14 +27,14 @@ type route struct {
 func (d *Device) resolve(p abi.Path, flowLabel uint32) (*route, error) {
 	state, dest := d.link.State(), p.Dest.Addr()
 	if int(p.SourceIndex) >= len(state.Addresses) || !state.Addresses[p.SourceIndex].IP.IsValid() {
-		return nil, refuse(unix.EINVAL, "sgid_index %d is an empty slot of the GID table; pick one that rxe devices lists", p.SourceIndex)
+		return nil, abi.Refuse(unix.EINVAL, "sgid_index %d is an empty slot of the GID table; pick one that rxe devices lists", p.SourceIndex)
 	}
 	source := state.Addresses[p.SourceIndex]
 	switch {
 	case !dest.IsValid() || dest.IsUnspecified():
-		return nil, refuse(unix.EINVAL, "dgid is empty; RoCE needs the peer's GID, which is its IP address")
+		return nil, abi.Refuse(unix.EINVAL, "dgid is empty; RoCE needs the peer's GID, which is its IP address")
 	case dest.Is4() != source.IP.Is4():
-		return nil, refuse(unix.EINVAL, "dgid %v and the source GID %v are of different IP versions; pick another sgid_index", dest, source.IP)
+		return nil, abi.Refuse(unix.EINVAL, "dgid %v and the source GID %v are of different IP versions; pick another sgid_index", dest, source.IP)
 	}
 	r := &route{dest: dest, local: state.IsLocal(dest), hop: link.FixedHop(state.MAC)}
 	if !r.local {

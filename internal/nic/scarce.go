@@ -5,6 +5,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rxed/rxed/internal/abi"
 )
 
 // A scarcity is a resource that the kernel rations. The daemon must never run out of one: the Go
@@ -33,9 +35,9 @@ func (s scarcity) admit(n, own, all int64) error {
 	pool := s.ration / 8 * 7
 	switch share := pool / 4 * 3; {
 	case own+n > share:
-		return refuse(unix.ENOMEM, "this user's limit on %s, %d, would be passed; free some, or restart rxed after raising %s", s.name, share, s.remedy)
+		return abi.Refuse(unix.ENOMEM, "this user's limit on %s, %d, would be passed; free some, or restart rxed after raising %s", s.name, share, s.remedy)
 	case all+n > pool:
-		return refuse(unix.ENOMEM, "all users' limit on %s, %d, would be passed; free some, or restart rxed after raising %s", s.name, pool, s.remedy)
+		return abi.Refuse(unix.ENOMEM, "all users' limit on %s, %d, would be passed; free some, or restart rxed after raising %s", s.name, pool, s.remedy)
 	}
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"syscall"
 
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
@@ -63,7 +62,7 @@ func onConnection[Request, Reply comparable](c abi.Call[Request, Reply], f func(
 func onDevice[Request, Reply comparable](c abi.Call[Request, Reply], f func(*session, Request) (Reply, error)) {
 	onConnection(c, func(s *session, request Request) (reply Reply, err error) {
 		if s.dev == nil {
-			return reply, refuse(unix.ENODEV, "no device is open; open one first")
+			return reply, abi.Refuse(unix.ENODEV, "no device is open; open one first")
 		}
 		s.dev.mu.Lock()
 		defer s.dev.mu.Unlock()
@@ -140,16 +139,11 @@ func (s *session) call(request abi.Message) ([]byte, error) {
 	h, known := handlers[request.Code]
 	switch {
 	case !known:
-		return nil, refuse(unix.EOPNOTSUPP, "this rxed has no call %d; upgrade it", request.Code)
+		return nil, abi.Refuse(unix.EOPNOTSUPP, "this rxed has no call %d; upgrade it", request.Code)
 	case !s.greeted && request.Code != abi.Hello.Code:
-		return nil, refuse(unix.EPROTO, "the first message must be the hello")
+		return nil, abi.Refuse(unix.EPROTO, "the first message must be the hello")
 	}
 	return h(s, request.Body)
-}
-
-// refuse makes the error of a call. The text names cause and remedy.
-func refuse(errno syscall.Errno, format string, args ...any) error {
-	return &abi.Error{Errno: errno, Text: fmt.Sprintf(format, args...)}
 }
 
 // give adds a copy of a descriptor to the reply.
@@ -188,7 +182,7 @@ func (s *session) unlocked(f func()) {
 
 func (s *session) hello(r abi.HelloRequest) (abi.HelloReply, error) {
 	if r.Version != abi.Version {
-		return abi.HelloReply{}, refuse(unix.EPROTONOSUPPORT, "the client has ABI version %d and this rxed has %d; upgrade the older one", r.Version, abi.Version)
+		return abi.HelloReply{}, abi.Refuse(unix.EPROTONOSUPPORT, "the client has ABI version %d and this rxed has %d; upgrade the older one", r.Version, abi.Version)
 	}
 	s.greeted = true
 	return abi.HelloReply{Devices: uint32(len(s.server.devices))}, nil
@@ -196,7 +190,7 @@ func (s *session) hello(r abi.HelloRequest) (abi.HelloReply, error) {
 
 func (s *session) device(index uint32) (*Device, error) {
 	if uint64(index) >= uint64(len(s.server.devices)) {
-		return nil, refuse(unix.ENODEV, "there is no device %d; see rxe devices", index)
+		return nil, abi.Refuse(unix.ENODEV, "there is no device %d; see rxe devices", index)
 	}
 	return s.server.devices[index], nil
 }
@@ -223,7 +217,7 @@ func (s *session) open(r abi.DeviceRequest) (abi.OpenReply, error) {
 		return abi.OpenReply{}, err
 	}
 	if s.dev != nil {
-		return abi.OpenReply{}, refuse(unix.EBUSY, "this connection has a device open; make another connection")
+		return abi.OpenReply{}, abi.Refuse(unix.EBUSY, "this connection has a device open; make another connection")
 	}
 	if err := s.account.charge(d.openCost()); err != nil {
 		return abi.OpenReply{}, err

@@ -62,7 +62,7 @@ func (t *srqTable) find(n ib.SRQN) *srq {
 
 func srqLayout(depth, sges uint32) (abi.RingLayout, error) {
 	if depth == 0 {
-		return abi.RingLayout{}, refuse(unix.EINVAL, "max_wr is 0; ask for at least 1")
+		return abi.RingLayout{}, abi.Refuse(unix.EINVAL, "max_wr is 0; ask for at least 1")
 	}
 	err := checkBounds(bound{"max_wr", depth, abi.MaxQueueDepth}, bound{"max_sge", sges, abi.MaxSGE})
 	return ringLayout(0, depth, abi.RecvEntrySize+sges*abi.SGESize), err
@@ -122,7 +122,7 @@ func (s *session) resizeSRQ(r abi.ResizeRequest) (abi.QueueReply, error) {
 		q.mu.Lock()
 		defer q.mu.Unlock()
 		if q.limit > layout.Slots {
-			return nil, refuse(unix.EINVAL, "srq_limit is %d; lower it before max_wr", q.limit)
+			return nil, abi.Refuse(unix.EINVAL, "srq_limit is %d; lower it before max_wr", q.limit)
 		}
 		q.queue.refresh()
 		ring, old := layout.In(mapping), q.mapping

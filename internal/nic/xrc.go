@@ -41,7 +41,7 @@ func (s *session) openXRCD(r abi.XRCDRequest) (abi.Object, error) {
 func (s *session) findDomain(r abi.XRCDRequest) (*xrcd, error) {
 	if len(s.received) == 0 {
 		if !r.Create {
-			return nil, refuse(unix.EINVAL, "a domain without a file can only be created; pass a file or O_CREAT")
+			return nil, abi.Refuse(unix.EINVAL, "a domain without a file can only be created; pass a file or O_CREAT")
 		}
 		return &xrcd{fd: -1}, nil
 	}
@@ -56,11 +56,11 @@ func (s *session) findDomain(r abi.XRCDRequest) (*xrcd, error) {
 	switch {
 	case stat.Mode&unix.S_IFMT == unix.S_IFSOCK:
 		// Holding the client's own socket would keep its session alive for ever.
-		return nil, refuse(unix.EINVAL, "a socket cannot name an XRC domain; pass a file")
+		return nil, abi.Refuse(unix.EINVAL, "a socket cannot name an XRC domain; pass a file")
 	case x != nil && r.Exclusive:
-		return nil, refuse(unix.EEXIST, "this file names an XRC domain already; open it without O_EXCL")
+		return nil, abi.Refuse(unix.EEXIST, "this file names an XRC domain already; open it without O_EXCL")
 	case x == nil && !r.Create:
-		return nil, refuse(unix.ENOENT, "this file names no XRC domain yet; open it with O_CREAT")
+		return nil, abi.Refuse(unix.ENOENT, "this file names no XRC domain yet; open it with O_CREAT")
 	case x == nil:
 		x = &xrcd{id: id, fd: s.keep()}
 		s.dev.xrcds[id] = x
@@ -83,7 +83,7 @@ func (s *session) openQP(r abi.OpenQPRequest) (abi.Object, error) {
 	}
 	q := s.dev.qps[r.QPN]
 	if q == nil || q.xrcd != domain.xrcd {
-		return abi.Object{}, refuse(unix.EINVAL, "this XRC domain has no target QP %d; check the number and the domain's file", r.QPN)
+		return abi.Object{}, abi.Refuse(unix.EINVAL, "this XRC domain has no target QP %d; check the number and the domain's file", r.QPN)
 	}
 	h := &qpHandle{qp: q, session: s}
 	err = s.create(h, resourceQPs, 0, func() error {
