@@ -10,6 +10,7 @@ import (
 	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/internal/dial"
 	"github.com/rxed/rxed/internal/testhost"
+	"github.com/rxed/rxed/internal/testhost/rig"
 	"github.com/rxed/rxed/transport/ib"
 	"github.com/rxed/rxed/verbs"
 )
@@ -22,7 +23,7 @@ type caller struct {
 
 func (n node) newCaller(t *testing.T) caller {
 	conn, _, err := dial.Connect(dial.Options{Socket: n.socket})
-	check(t, err)
+	rig.Check(t, err)
 	t.Cleanup(func() { conn.Close() })
 	c := caller{t, conn}
 	do(c, abi.Open, abi.DeviceRequest{})
@@ -32,7 +33,7 @@ func (n node) newCaller(t *testing.T) caller {
 func do[Request, Reply comparable](c caller, call abi.Call[Request, Reply], request Request) Reply {
 	c.t.Helper()
 	reply, err := call.Do(c.conn, request)
-	check(c.t, err)
+	rig.Check(c.t, err)
 	return reply
 }
 
@@ -50,11 +51,11 @@ type channel struct {
 
 func (c caller) newChannel() channel {
 	reply, fds, err := abi.CreateChannel.Exchange(c.conn, abi.Empty{})
-	check(c.t, err)
+	rig.Check(c.t, err)
 	socket, err := abi.AdoptSocket(fds[0])
-	check(c.t, err)
+	rig.Check(c.t, err)
 	c.t.Cleanup(func() { socket.Close() })
-	check(c.t, socket.SetDeadline(time.Now().Add(testhost.Patience)))
+	rig.Check(c.t, socket.SetDeadline(time.Now().Add(testhost.Patience)))
 	return channel{c.t, reply.Handle, socket}
 }
 
@@ -62,7 +63,7 @@ func (ch channel) expect(id abi.Handle, want abi.CMEventType) abi.CMEvent {
 	ch.t.Helper()
 	message := make([]byte, abi.MaxMessage)
 	n, err := ch.socket.Read(message)
-	check(ch.t, err)
+	rig.Check(ch.t, err)
 	e := abi.Decode[abi.CMEvent](message[:n])
 	if e.Kind != abi.EventCM || e.Type != want || e.Handle != id {
 		ch.t.Fatalf("got the event %d for ID %d, want %d for %d", e.Type, e.Handle, want, id)
@@ -96,8 +97,8 @@ func TestCallsOnALoopbackDaemon(t *testing.T) {
 	t.Run("a datagram for QP 1 that is no MAD", func(t *testing.T) {
 		p := n.open(t)
 		ah, err := p.pd.CreateAH(verbs.Path{Dest: localhost(0).IP.Addr()})
-		check(t, err)
-		check(t, p.newQP(t, verbs.UD).PostSend(verbs.SendWR{Op: verbs.OpSend, Inline: []byte("junk"), To: verbs.Destination{AH: ah, QPN: 1}}))
+		rig.Check(t, err)
+		rig.Check(t, p.newQP(t, verbs.UD).PostSend(verbs.SendWR{Op: verbs.OpSend, Inline: []byte("junk"), To: verbs.Destination{AH: ah, QPN: 1}}))
 		testhost.Eventually(t, "it is counted", func() bool { return n.stats(t).Counters["drop_cm_malformed"] == 1 })
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/rxed/rxed/internal/testhost"
+	"github.com/rxed/rxed/internal/testhost/rig"
 	"github.com/rxed/rxed/verbs"
 	"github.com/rxed/rxed/verbs/rdmanet"
 )
@@ -54,7 +55,7 @@ func TestBetweenTwoHosts(t *testing.T) {
 
 func testHTTP(t *testing.T, a, b node, ip netip.Addr) {
 	l, err := rdmanet.Listen(b.open(t).Device, at(ip, 8080))
-	check(t, err)
+	rig.Check(t, err)
 	server := http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body) // The client sees what is missing.
 		_, _ = w.Write(body)
@@ -70,10 +71,10 @@ func testHTTP(t *testing.T, a, b node, ip netip.Addr) {
 	for _, size := range []int{0, 1, 5 << 20} {
 		want := testhost.Pattern(size, 1)
 		response, err := client.Post("http://"+l.Addr().String(), "", bytes.NewReader(want))
-		check(t, err)
+		rig.Check(t, err)
 		got, err := io.ReadAll(response.Body)
-		check(t, err)
-		check(t, response.Body.Close())
+		rig.Check(t, err)
+		rig.Check(t, response.Body.Close())
 		if !bytes.Equal(got, want) {
 			t.Fatalf("the echo has %d bytes and differs from the %d sent", len(got), size)
 		}
@@ -83,22 +84,22 @@ func testHTTP(t *testing.T, a, b node, ip netip.Addr) {
 // testDeath sends nothing to the victim, so only the connection manager can tell that it is gone.
 func testDeath(t *testing.T, a, b node, kill func(victim *testhost.Process)) {
 	l, err := rdmanet.Listen(b.open(t).Device, at(b.IPv4, 0))
-	check(t, err)
+	rig.Check(t, err)
 	defer l.Close()
 	defer context.AfterFunc(patient(t), func() { l.Close() })()
 	self, err := os.Executable()
-	check(t, err)
+	rig.Check(t, err)
 	cmd := exec.Command(self)
 	cmd.Env = append(os.Environ(), victimVariable+"="+l.Addr().String(), "RXED_SOCKET="+a.socket)
 	victim := a.StartCmd(t, cmd)
 
 	conn, err := l.Accept()
-	check(t, err)
+	rig.Check(t, err)
 	defer conn.Close()
 	deadline, _ := patient(t).Deadline()
-	check(t, conn.SetDeadline(deadline))
+	rig.Check(t, conn.SetDeadline(deadline))
 	_, err = conn.Read(make([]byte, 1))
-	check(t, err)
+	rig.Check(t, err)
 	kill(victim)
 	_, err = conn.Read(make([]byte, 1))
 	wantError(t, err, syscall.ECONNRESET)

@@ -16,6 +16,7 @@ import (
 	"github.com/rxed/rxed/internal/netlab"
 	"github.com/rxed/rxed/internal/nic"
 	"github.com/rxed/rxed/internal/testhost"
+	"github.com/rxed/rxed/internal/testhost/rig"
 	"github.com/rxed/rxed/verbs"
 )
 
@@ -24,14 +25,14 @@ func serveHere(t *testing.T, h testhost.Host) node {
 	n := node{Host: h, socket: socketPath(t)}
 	h.Do(t, func() {
 		link, err := ethernet.Open(ethernet.Config{Interface: netlab.Iface, Workers: 1})
-		check(t, err)
+		rig.Check(t, err)
 		dev, err := nic.NewDevice(nic.Config{Name: "rxed0", Link: link, Workers: 1, Log: zap.NewNop()})
-		check(t, err)
+		rig.Check(t, err)
 		server := nic.NewServer(zap.NewNop(), dev)
 		l, err := net.ListenUnix("unixpacket", &net.UnixAddr{Name: n.socket})
-		check(t, err)
+		rig.Check(t, err)
 		go server.Serve(l)
-		t.Cleanup(func() { check(t, errors.Join(l.Close(), server.Close())) })
+		t.Cleanup(func() { rig.Check(t, errors.Join(l.Close(), server.Close())) })
 	})
 	return n
 }
@@ -39,9 +40,9 @@ func serveHere(t *testing.T, h testhost.Host) node {
 // holdings counts all that a connection could leave behind in the daemons and their clients.
 func holdings(t *testing.T, nodes ...node) map[string]int64 {
 	descriptors, err := os.ReadDir("/proc/self/fd")
-	check(t, err)
+	rig.Check(t, err)
 	mappings, err := os.ReadFile("/proc/self/maps")
-	check(t, err)
+	rig.Check(t, err)
 	held := map[string]int64{
 		"goroutines": int64(runtime.NumGoroutine()), "descriptors": int64(len(descriptors)),
 		"mappings": int64(strings.Count(string(mappings), "/memfd:")),
@@ -114,7 +115,7 @@ func TestDisconnectingFreesAllThatConnectingAllocates(t *testing.T) {
 		go func() { results <- run() }()
 	}
 	for range lanes {
-		check(t, <-results)
+		rig.Check(t, <-results)
 	}
 	equal(t, b.stats(t).Counters["cm_established"], uint64(cycles))
 

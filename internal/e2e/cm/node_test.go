@@ -13,6 +13,7 @@ import (
 	"github.com/rxed/rxed/internal/netlab"
 	"github.com/rxed/rxed/internal/report"
 	"github.com/rxed/rxed/internal/testhost"
+	"github.com/rxed/rxed/internal/testhost/rig"
 	"github.com/rxed/rxed/verbs"
 )
 
@@ -21,13 +22,6 @@ func TestMain(m *testing.M) {
 		beVictim(address)
 	}
 	testhost.Main(m)
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func equal[T comparable](t testing.TB, got, want T) {
@@ -61,8 +55,8 @@ type node struct {
 
 func socketPath(t testing.TB) string {
 	dir, err := os.MkdirTemp("", "cm")
-	check(t, err)
-	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
+	rig.Check(t, err)
+	t.Cleanup(func() { rig.Check(t, os.RemoveAll(dir)) })
 	return filepath.Join(dir, "rxed.sock")
 }
 
@@ -83,10 +77,10 @@ func twoNodes(t testing.TB) (a, b node) {
 
 func (n node) stats(t testing.TB) report.Stats {
 	conn, _, err := dial.Connect(dial.Options{Socket: n.socket})
-	check(t, err)
+	rig.Check(t, err)
 	defer conn.Close()
 	all, err := report.AllStats(conn)
-	check(t, err)
+	rig.Check(t, err)
 	return all[0]
 }
 
@@ -101,52 +95,52 @@ type program struct {
 func (n node) open(t testing.TB) (p program) {
 	var err error
 	p.Device, err = verbs.Open(verbs.WithSocket(n.socket))
-	check(t, err)
-	t.Cleanup(func() { check(t, p.Close()) })
+	rig.Check(t, err)
+	t.Cleanup(func() { rig.Check(t, p.Close()) })
 	p.pd, err = p.AllocPD()
-	check(t, err)
+	rig.Check(t, err)
 	p.cq, err = p.CreateCQ(64)
-	check(t, err)
+	rig.Check(t, err)
 	p.mr, err = p.pd.AllocMR(64<<10, verbs.AccessLocalWrite|verbs.AccessRemote)
-	check(t, err)
+	rig.Check(t, err)
 	return p
 }
 
 func (p program) newQP(t testing.TB, typ verbs.QPType) *verbs.QP {
 	qp, err := p.pd.CreateQP(verbs.QPConfig{Type: typ, SendCQ: p.cq, QKey: abi.CMQKey})
-	check(t, err)
+	rig.Check(t, err)
 	return qp
 }
 
 func (p program) listen(t testing.TB, typ verbs.QPType, port uint16) *verbs.Listener {
 	l, err := p.Listen(typ, at(netip.IPv6Unspecified(), port))
-	check(t, err)
+	rig.Check(t, err)
 	return l
 }
 
 func (p program) postReceive(t testing.TB, qp *verbs.QP, size int) {
-	check(t, qp.PostRecv(verbs.RecvWR{SGEs: []verbs.SGE{p.mr.SGE(0, size)}}))
+	rig.Check(t, qp.PostRecv(verbs.RecvWR{SGEs: []verbs.SGE{p.mr.SGE(0, size)}}))
 }
 
 func (p program) next(t testing.TB) *verbs.Completion {
 	t.Helper()
 	var done [1]verbs.Completion
 	_, err := p.cq.Wait(patient(t), done[:])
-	check(t, err)
+	rig.Check(t, err)
 	return &done[0]
 }
 
 func nextRequest(t testing.TB, l *verbs.Listener) *verbs.ConnRequest {
 	t.Helper()
 	request, err := l.Next(patient(t))
-	check(t, err)
+	rig.Check(t, err)
 	return request
 }
 
 func accept(t testing.TB, l *verbs.Listener, qp *verbs.QP) *verbs.Conn {
 	t.Helper()
 	conn, err := nextRequest(t, l).Accept(patient(t), qp, verbs.ConnConfig{})
-	check(t, err)
+	rig.Check(t, err)
 	return conn
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/rxed/rxed/internal/netlab"
 	"github.com/rxed/rxed/internal/testhost"
+	"github.com/rxed/rxed/internal/testhost/rig"
 	"github.com/rxed/rxed/verbs"
 )
 
@@ -45,7 +46,7 @@ func TestAgainstSoftRoCE(t *testing.T) {
 		startRping(t, g, "-c", n.IPv4, 7004).WaitFor(t, "RDMA_CM_EVENT_REJECTED, error 8")
 		l := n.open(t).listen(t, verbs.RC, 7004)
 		rping := startRping(t, g, "-c", n.IPv4, 7004)
-		check(t, nextRequest(t, l).Reject([]byte("no")))
+		rig.Check(t, nextRequest(t, l).Reject([]byte("no")))
 		rping.WaitFor(t, "RDMA_CM_EVENT_REJECTED, error 28")
 	})
 	t.Run("udaddy looks up", func(t *testing.T) { serveUdaddy(t, n, g) })
@@ -69,14 +70,14 @@ func serveRping(t *testing.T, n node, g *testhost.Guest, ip netip.Addr) {
 	conn := accept(t, l, qp)
 	for range rounds {
 		for _, op := range []verbs.Op{verbs.OpRead, verbs.OpWrite} {
-			check(t, p.next(t).Err())
+			rig.Check(t, p.next(t).Err())
 			advert := p.mr.Bytes()
 			there := verbs.Remote{Addr: binary.BigEndian.Uint64(advert), Key: verbs.Key(binary.BigEndian.Uint32(advert[8:]))}
 			equal(t, binary.BigEndian.Uint32(advert[12:]), pingSize)
-			check(t, qp.PostSend(verbs.SendWR{Op: op, Flags: verbs.SendSignaled, SGEs: []verbs.SGE{p.mr.SGE(sourceOffset, pingSize)}, Remote: there}))
-			check(t, p.next(t).Err())
+			rig.Check(t, qp.PostSend(verbs.SendWR{Op: op, Flags: verbs.SendSignaled, SGEs: []verbs.SGE{p.mr.SGE(sourceOffset, pingSize)}, Remote: there}))
+			rig.Check(t, p.next(t).Err())
 			p.postReceive(t, qp, advertSize)
-			check(t, qp.PostSend(verbs.SendWR{Op: verbs.OpSend, Inline: make([]byte, advertSize)}))
+			rig.Check(t, qp.PostSend(verbs.SendWR{Op: verbs.OpSend, Inline: make([]byte, advertSize)}))
 		}
 	}
 	equal(t, strings.Count(rping.Success(t), "ping data: rdma-ping-"), rounds) // Each has passed -V.
@@ -92,7 +93,7 @@ func dialRping(t *testing.T, n node, g *testhost.Guest, ip netip.Addr, port uint
 		conn, err = qp.Dial(patient(t), at(ip, port), verbs.ConnConfig{})
 		return !isUnheard(err)
 	})
-	check(t, err)
+	rig.Check(t, err)
 	source, sink := p.mr.Bytes()[sourceOffset:][:pingSize], p.mr.Bytes()[sinkOffset:][:pingSize]
 	for round := range rounds {
 		copy(source, bytes.Repeat([]byte{'a' + byte(round)}, pingSize-1)) // The server sends back a C string.
@@ -100,12 +101,12 @@ func dialRping(t *testing.T, n node, g *testhost.Guest, ip netip.Addr, port uint
 			here := p.mr.Remote().Add(offset)
 			advert := binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(nil, here.Addr), uint32(here.Key))
 			p.postReceive(t, qp, advertSize)
-			check(t, qp.PostSend(verbs.SendWR{Op: verbs.OpSend, Inline: binary.BigEndian.AppendUint32(advert, pingSize)}))
-			check(t, p.next(t).Err())
+			rig.Check(t, qp.PostSend(verbs.SendWR{Op: verbs.OpSend, Inline: binary.BigEndian.AppendUint32(advert, pingSize)}))
+			rig.Check(t, p.next(t).Err())
 		}
 		equal(t, string(sink), string(source))
 	}
-	check(t, conn.Disconnect(patient(t)))
+	rig.Check(t, conn.Disconnect(patient(t)))
 	equal(t, strings.Count(rping.Success(t), "server ping data: "), rounds)
 	equal(t, n.stats(t).Counters["cm_timeouts"], 0)
 }
@@ -121,12 +122,12 @@ func serveUdaddy(t *testing.T, n node, g *testhost.Guest) {
 	l, qp := p.listen(t, verbs.UD, udaddyPort), p.newQP(t, verbs.UD)
 	p.postReceive(t, qp, verbs.GRHSize+udaddySize)
 	udaddy := g.Start(t, "udaddy", "-s", n.IPv4.String(), "-C", "1")
-	check(t, nextRequest(t, l).Answer(qp, nil))
+	rig.Check(t, nextRequest(t, l).Answer(qp, nil))
 	done := p.next(t)
-	check(t, done.Err())
+	rig.Check(t, done.Err())
 	ah, err := p.pd.CreateAH(verbs.ReplyPath([verbs.GRHSize]byte(p.mr.Bytes())))
-	check(t, err)
-	check(t, qp.PostSend(verbs.SendWR{Op: verbs.OpSend, Inline: []byte("back"), To: verbs.Destination{AH: ah, QPN: done.SrcQP, QKey: verbs.DefaultQKey}}))
+	rig.Check(t, err)
+	rig.Check(t, qp.PostSend(verbs.SendWR{Op: verbs.OpSend, Inline: []byte("back"), To: verbs.Destination{AH: ah, QPN: done.SrcQP, QKey: verbs.DefaultQKey}}))
 	udaddy.Success(t)
 }
 
@@ -139,9 +140,9 @@ func lookUpUdaddy(t *testing.T, n node, g *testhost.Guest) {
 		to, _, err = p.pd.Lookup(patient(t), at(g.IPv4, udaddyPort), nil)
 		return !isUnheard(err)
 	})
-	check(t, err)
+	rig.Check(t, err)
 	p.postReceive(t, qp, verbs.GRHSize+udaddySize)
-	check(t, qp.PostSend(verbs.SendWR{Op: verbs.OpSendImm, Imm: uint32(qp.QPN()), Inline: []byte("there"), To: to}))
+	rig.Check(t, qp.PostSend(verbs.SendWR{Op: verbs.OpSendImm, Imm: uint32(qp.QPN()), Inline: []byte("there"), To: to}))
 	equal(t, p.next(t).Length, verbs.GRHSize+udaddySize)
 	udaddy.Success(t)
 }
