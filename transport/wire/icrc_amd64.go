@@ -9,58 +9,66 @@ import (
 	"golang.org/x/sys/cpu"
 )
 
-// The CRC is folded 16 bytes at a time by carry-less multiplication, with the variant fields masked
-// in registers. Leading zeros do not change a CRC that starts from zero. So the first block starts
-// early enough, in the Ethernet header, for the last to end with the packet, and has those bytes
-// cleared: there is no tail to handle.
+// A CRC is linear: it is the sum of a packet's blocks, each multiplied without carry by a weight that
+// depends only on its distance from the end. No product waits for another, which is what makes short
+// packets fast. A long packet is first folded into a short one, a stride at a time.
+//
+// Leading zeros do not change a CRC that starts from zero. So the first block starts early enough,
+// in the Ethernet header, for the last to end with the packet, and has that lead cleared.
 
 const (
-	blockSize = 16
-	// narrowLimit is the size above which hash/crc32 is faster than folding one block at a time.
-	narrowLimit = 256
+	blockSize  = 16
+	strideSize = 128
+	shortLimit = 2 * strideSize
 )
 
 var (
 	canFold     = cpu.X86.HasAVX && cpu.X86.HasPCLMULQDQ
-	canFoldWide = canFold && cpu.X86.HasAVX2 && hasVPCLMULQDQ()
+	canFoldWide = canFold && cpu.X86.HasAVX2 && hasVPCLMULQDQ() // Two blocks at once.
 )
 
-// A foldTable holds what icrc_amd64.s needs for one IP version and one lead.
-type foldTable struct {
-	keep [blockSize]byte     // Clears the lead.
-	seed [blockSize]byte     // The CRC's starting state, over the first bytes after it.
-	ones [5 * blockSize]byte // The variant fields.
-
-	by16, by32, by128 [2]uint64 // Multipliers that move a block on by so many bytes.
-	reduce            [2]uint64 // From 96 bits to 64.
-	barrett           [2]uint64 // From 64 bits to 32: the polynomial's inverse, and itself.
+type foldConstants struct {
+	weights [shortLimit / blockSize][2]uint64 // The last is for the last block.
+	stride  [2]uint64
+	barrett [2]uint64 // The polynomial's inverse, and itself.
 }
 
-// foldTables is indexed by IP version and by the lead in words.
-var foldTables = func() (tables [2][blockSize / 4]foldTable) {
-	for version, ipSize := range []int{ipv4Size, ipv6Size} {
-		for words := range tables[version] {
-			tables[version][words] = newFoldTable(ipSize, 4*words)
-		}
+var folding = func() (c foldConstants) {
+	for i := range c.weights {
+		after := 8 * (shortLimit - (i+1)*blockSize) // In bits.
+		c.weights[i] = [2]uint64{powerOfX(after + 96), powerOfX(after + 32)}
 	}
-	return tables
+	c.stride = [2]uint64{powerOfX(8*strideSize + 32), powerOfX(8*strideSize - 32)}
+	c.barrett = [2]uint64{inversePolynomial(), crc32.IEEE<<1 | 1}
+	return c
 }()
 
-func newFoldTable(ipSize, lead int) foldTable {
-	by := func(bytes int) [2]uint64 { return [2]uint64{powerOfX(8*bytes + 32), powerOfX(8*bytes - 32)} }
-	t := foldTable{
-		by16: by(16), by32: by(32), by128: by(128),
-		reduce: [2]uint64{powerOfX(64)}, barrett: [2]uint64{inversePolynomial(), crc32.IEEE<<1 | 1},
+// A foldMask prepares the first blocks, for one IP version and one lead.
+type foldMask struct {
+	ones [shortLimit]byte // Sets the lead and the variant fields.
+	flip [blockSize]byte  // Then clears the lead, and adds the CRC's starting state after it.
+}
+
+// foldMasks is indexed by IP version and by the lead in words.
+var foldMasks = func() (masks [2][blockSize / 4]foldMask) {
+	for version, ipSize := range []int{ipv4Size, ipv6Size} {
+		for words := range masks[version] {
+			masks[version][words] = newFoldMask(ipSize, 4*words)
+		}
 	}
-	for i := lead; i < blockSize; i++ {
-		t.keep[i] = 0xff
+	return masks
+}()
+
+func newFoldMask(ipSize, lead int) (m foldMask) {
+	for i := range lead {
+		m.ones[i], m.flip[i] = 0xff, 0xff
 	}
-	le.PutUint32(t.seed[lead:], ^uint32(icrcSeed))
+	le.PutUint32(m.flip[lead:], ^uint32(icrcSeed))
 	offsets, masks := variantFields(ipSize)
 	for i, at := range offsets {
-		be.PutUint64(t.ones[lead+at:], masks[i])
+		be.PutUint64(m.ones[lead+at:], masks[i])
 	}
-	return t
+	return m
 }
 
 // powerOfX returns x^n modulo the CRC's polynomial, as 33 reflected bits.
@@ -72,30 +80,33 @@ func powerOfX(n int) uint64 {
 	return uint64(r) << 1
 }
 
-// inversePolynomial returns x^64 divided by the polynomial, as 33 reflected bits.
+// inversePolynomial returns x^95 divided by the polynomial, as 64 reflected bits.
 func inversePolynomial() uint64 {
 	var quotient uint64
 	r := uint32(1) << 31
-	for range 64 {
+	for range 95 {
 		quotient = quotient<<1 | uint64(r&1)
 		r = r>>1 ^ r&1*crc32.IEEE
 	}
-	return bits.Reverse64(quotient) >> 31
+	return bits.Reverse64(quotient)
 }
 
 // icrc computes the invariant CRC of a frame that ends with its pad.
 func icrc(frame []byte, ipStart, ipSize int) uint32 {
 	n := len(frame) - ipStart
-	if !canFold || n%4 != 0 || n > narrowLimit && !canFoldWide {
+	if n%4 != 0 || !canFoldWide && (!canFold || n > shortLimit) {
 		return portableICRC(frame[ipStart:], ipSize)
 	}
-	lead := -n & (blockSize - 1)
-	return fold(frame[ipStart-lead:], &foldTables[ipSize/ipv6Size][lead/4], canFoldWide)
+	lead, masks := -n&(blockSize-1), &foldMasks[0]
+	if ipSize == ipv6Size {
+		masks = &foldMasks[1]
+	}
+	return fold(&frame[ipStart-lead], n+lead, &masks[lead>>2], canFoldWide)
 }
 
-// fold takes a whole number of blocks, at least one.
+// fold takes n bytes: a whole number of blocks, at least two, and unless wide a short packet.
 //
 //go:noescape
-func fold(b []byte, t *foldTable, wide bool) uint32
+func fold(blocks *byte, n int, m *foldMask, wide bool) uint32
 
 func hasVPCLMULQDQ() bool

@@ -3,95 +3,103 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-// FOLD moves the remainder in acc on by the distance that by stands for, and adds next.
-#define FOLD(by, next, acc, tmp) \
-	VPCLMULQDQ $0x00, by, acc, tmp \
-	VPCLMULQDQ $0x11, by, acc, acc \
-	VPXOR      next, tmp, tmp      \
-	VPXOR      tmp, acc, acc
+// WEIGH multiplies each half of the blocks in data by its weight, and adds both products to sum.
+#define WEIGH(weights, data, sum, tmp) \
+	VPCLMULQDQ $0x00, weights, data, tmp  \
+	VPCLMULQDQ $0x11, weights, data, data \
+	VPXOR      tmp, sum, sum              \
+	VPXOR      data, sum, sum
 
-// func fold(b []byte, t *foldTable, wide bool) uint32
-TEXT ·fold(SB), NOSPLIT, $0-44
-	MOVQ    b_base+0(FP), SI
-	MOVQ    b_len+8(FP), CX
-	MOVQ    t+24(FP), DX
-	VMOVDQU foldTable_by16(DX), X8
+// CARRY moves the blocks in lane on by a stride, and adds them to those that they land on.
+#define CARRY(next, lane, tmp) \
+	VPCLMULQDQ $0x00, Y9, lane, tmp  \
+	VPCLMULQDQ $0x11, Y9, lane, lane \
+	VPXOR      next, tmp, tmp        \
+	VPXOR      tmp, lane, lane
 
-	// X0 is the remainder so far, and AX the number of bytes in it.
-	VMOVDQU (SI), X0
-	VPAND   foldTable_keep(DX), X0, X0
-	VPOR    foldTable_ones(DX), X0, X0
-	VPXOR   foldTable_seed(DX), X0, X0
-	MOVQ    $16, AX
+// func fold(blocks *byte, n int, m *foldMask, wide bool) uint32
+TEXT ·fold(SB), NOSPLIT, $0-36
+	// AX counts up to 0, and indexes the data (SI), its mask (DI) and its weights (R8).
+	MOVQ  blocks+0(FP), SI
+	MOVQ  n+8(FP), AX
+	MOVQ  m+16(FP), DX
+	ADDQ  AX, SI
+	LEAQ  foldMask_ones(DX)(AX*1), DI
+	LEAQ  ·folding+foldConstants_weights+const_shortLimit(SB), R8
+	NEGQ  AX
+	VPXOR X8, X8, X8            // The sum.
+	VMOVDQU foldMask_flip(DX), X7 // For the first block, and zero after it.
+	CMPB  wide+24(FP), $0
+	JEQ   single
+	CMPQ  AX, $-const_shortLimit
+	JLT   long
 
-headers:
-	CMPQ    AX, CX
-	JAE     reduce
-	VMOVDQU (SI)(AX*1), X1
-	VPOR    foldTable_ones(DX)(AX*1), X1, X1
-	FOLD(X8, X1, X0, X4)
-	ADDQ    $16, AX
-	CMPQ    AX, $80
-	JB      headers
+pair:
+	VMOVDQU (SI)(AX*1), Y0
+	VPOR    (DI)(AX*1), Y0, Y0
+	VPXOR   Y7, Y0, Y0
+	VPXOR   X7, X7, X7
+	WEIGH((R8)(AX*1), Y0, Y8, Y4)
+	ADDQ    $32, AX
 
-	// Eight remainders run side by side over 128 bytes at a time. The first carries on from X0.
-	LEAQ        -128(CX), BX
-	LEAQ        112(AX), DI
-	CMPQ        DI, BX
-	JGT         narrow
-	CMPB        wide+32(FP), $0
-	JEQ         narrow
-	VINSERTI128 $1, (SI)(AX*1), Y0, Y0
-	VMOVDQU     16(SI)(AX*1), Y1
-	VMOVDQU     48(SI)(AX*1), Y2
-	VMOVDQU     80(SI)(AX*1), Y3
-	MOVQ        DI, AX
-	VBROADCASTI128 foldTable_by128(DX), Y9
-
-wide:
-	FOLD(Y9, 0(SI)(AX*1), Y0, Y4)
-	FOLD(Y9, 32(SI)(AX*1), Y1, Y5)
-	FOLD(Y9, 64(SI)(AX*1), Y2, Y6)
-	FOLD(Y9, 96(SI)(AX*1), Y3, Y7)
-	ADDQ $128, AX
-	CMPQ AX, BX
-	JLE  wide
-
-	VBROADCASTI128 foldTable_by32(DX), Y9
-	FOLD(Y9, Y1, Y0, Y4)
-	FOLD(Y9, Y2, Y0, Y4)
-	FOLD(Y9, Y3, Y0, Y4)
-	VEXTRACTI128   $1, Y0, X1
+pairs:
+	CMPQ         AX, $-32
+	JLE          pair
+	VEXTRACTI128 $1, Y8, X0
+	VPXOR        X0, X8, X8
 	VZEROUPPER
-	FOLD(X8, X1, X0, X4)
+	TESTQ        AX, AX
+	JEQ          reduce
 
-narrow:
-	CMPQ AX, CX
-	JAE  reduce
-	FOLD(X8, 0(SI)(AX*1), X0, X4)
-	ADDQ $16, AX
-	JMP  narrow
+single:
+	VMOVDQU (SI)(AX*1), X0
+	VPOR    (DI)(AX*1), X0, X0
+	VPXOR   X7, X0, X0
+	VPXOR   X7, X7, X7
+	WEIGH((R8)(AX*1), X0, X8, X4)
+	ADDQ    $16, AX
+	JNE     single
 
 reduce:
-	// From 128 bits to 96, to 64, and by Barrett's method to 32. X7 selects the low 32 bits.
-	VPCMPEQD   X7, X7, X7
-	VPSRLDQ    $12, X7, X7
-	VPCLMULQDQ $0x10, X8, X0, X1
-	VPSRLDQ    $8, X0, X0
-	VPXOR      X1, X0, X0
-	VPAND      X7, X0, X1
-	VPCLMULQDQ $0x00, foldTable_reduce(DX), X1, X1
-	VPSRLDQ    $4, X0, X0
-	VPXOR      X1, X0, X0
-	VPAND      X7, X0, X1
-	VPCLMULQDQ $0x00, foldTable_barrett(DX), X1, X1
-	VPAND      X7, X1, X1
-	VPCLMULQDQ $0x10, foldTable_barrett(DX), X1, X1
-	VPXOR      X1, X0, X0
-	VPEXTRD    $1, X0, AX
+	// Barrett's method: the sum has 96 bits, of which the upper 64 give the quotient.
+	VMOVDQU    ·folding+foldConstants_barrett(SB), X1
+	VPCLMULQDQ $0x00, X1, X8, X0
+	VPCLMULQDQ $0x10, X1, X0, X0
+	VPXOR      X8, X0, X0
+	VPEXTRD    $2, X0, AX
 	NOTL       AX
-	MOVL       AX, ret+40(FP)
+	MOVL       AX, ret+32(FP)
 	RET
+
+long:
+	VMOVDQU        0(SI)(AX*1), Y0
+	VMOVDQU        32(SI)(AX*1), Y1
+	VMOVDQU        64(SI)(AX*1), Y2
+	VMOVDQU        96(SI)(AX*1), Y3
+	VPOR           0(DI)(AX*1), Y0, Y0
+	VPOR           32(DI)(AX*1), Y1, Y1
+	VPOR           64(DI)(AX*1), Y2, Y2
+	VPXOR          Y7, Y0, Y0
+	VPXOR          X7, X7, X7
+	VBROADCASTI128 ·folding+foldConstants_stride(SB), Y9
+	ADDQ           $const_strideSize, AX
+
+stride:
+	CARRY(0(SI)(AX*1), Y0, Y4)
+	CARRY(32(SI)(AX*1), Y1, Y5)
+	CARRY(64(SI)(AX*1), Y2, Y6)
+	CARRY(96(SI)(AX*1), Y3, Y10)
+	ADDQ $const_strideSize, AX
+	CMPQ AX, $-const_strideSize
+	JLE  stride
+
+	// The lanes and what is left are a short packet, for which the end of the mask is all zero.
+	WEIGH(-128(R8)(AX*1), Y0, Y8, Y4)
+	WEIGH(-96(R8)(AX*1), Y1, Y8, Y5)
+	WEIGH(-64(R8)(AX*1), Y2, Y8, Y6)
+	WEIGH(-32(R8)(AX*1), Y3, Y8, Y10)
+	LEAQ foldMask_ones+const_shortLimit(DX), DI
+	JMP  pairs
 
 // func hasVPCLMULQDQ() bool
 TEXT ·hasVPCLMULQDQ(SB), NOSPLIT, $0-1
