@@ -45,8 +45,8 @@ type SendQueue interface {
 	// Next copies the oldest request not yet taken into r, reusing r's slices, and reports
 	// whether there was one.
 	Next(r *SendRequest) bool
-	// Retire frees the oldest request taken. The completion is nil if it makes none.
-	Retire(c *Completion)
+	// Retire frees the n oldest requests taken. Only the last of them can have a completion.
+	Retire(n int, c *Completion)
 }
 
 // A ReceiveQueue is where a responder gets its buffers.

@@ -28,6 +28,7 @@ type QP struct {
 	attr     Attr
 	service  wire.Service
 	reliable bool
+	express  bool // The short cuts of express.go may be taken.
 	mtuShift uint8
 
 	responderNext bool     // Whose turn it is to transmit.
@@ -45,7 +46,7 @@ func New(cfg Config) *QP {
 	qp := &QP{cfg: cfg}
 	switch cfg.Type {
 	case ib.RC:
-		qp.service, qp.reliable = wire.RC, true
+		qp.service, qp.reliable, qp.express = wire.RC, true, cfg.Send != nil
 	case ib.XRCInitiator, ib.XRCTarget:
 		qp.service, qp.reliable = wire.XRC, true
 	case ib.UC:
@@ -69,6 +70,18 @@ func (qp *QP) reset() {
 
 // Handle takes a packet whose ICRC and addresses have been checked. Replies wait for Transmit.
 func (qp *QP) Handle(now Time, e *wire.Envelope, p *wire.Packet) {
+	if qp.rsp.predicted(p) {
+		qp.rsp.takeShortWrite(now, p)
+	} else {
+		qp.dispatch(now, e, p)
+	}
+	if e.Congested() && p.Opcode != wire.CNP && qp.paced() {
+		qp.count(markedPackets)
+		qp.pacer.marked(now)
+	}
+}
+
+func (qp *QP) dispatch(now Time, e *wire.Envelope, p *wire.Packet) {
 	isResponse := p.Opcode.Is(wire.Response)
 	state := qp.attr.State
 	switch {
@@ -91,10 +104,6 @@ func (qp *QP) Handle(now Time, e *wire.Envelope, p *wire.Packet) {
 		qp.rsp.handleUC(p)
 	default:
 		qp.rsp.handleUD(e, p)
-	}
-	if len(e.IP) > 0 && e.Congested() && p.Opcode != wire.CNP && qp.paced() {
-		qp.count(markedPackets)
-		qp.pacer.marked(now)
 	}
 }
 

@@ -63,6 +63,11 @@ func (r *requester) transmit(now Time, b []byte) int {
 			return n
 		}
 	}
+	if r.steady() {
+		if n, done := r.transmitShort(now, b); done {
+			return n
+		}
+	}
 	// Requests that send nothing could keep coming for ever. The bound lets a full queue of them
 	// through, for returning 0 tells the owner that nothing is left until more is posted.
 	for range MaxQueueDepth {
@@ -276,7 +281,7 @@ func (r *requester) abandonUnreadable(w *request) {
 // retireFinished retires the oldest requests for as long as they have succeeded, and fails the
 // QP if the next one cannot.
 func (r *requester) retireFinished() {
-	for r.ring.head != r.started {
+	for r.retireUnsignaled(); r.ring.head != r.started; r.retireUnsignaled() {
 		w := r.ring.at(r.ring.head)
 		if w.failed() {
 			r.failOldest(w.status, w.cause)
@@ -305,14 +310,14 @@ func (r *requester) retire(status ib.Status, cause ib.Cause) {
 	w := r.ring.at(r.ring.head)
 	r.ring.head++
 	if status == ib.StatusSuccess && w.Flags&ib.SendSignaled == 0 && !cfg.SignalAll {
-		cfg.Send.Retire(nil)
+		cfg.Send.Retire(1, nil)
 		return
 	}
 	r.completion = Completion{ID: w.ID, Status: status, Cause: cause, Op: w.op.completion, QPN: cfg.QPN}
 	if status == ib.StatusSuccess {
 		r.completion.Length = w.length
 	}
-	cfg.Send.Retire(&r.completion)
+	cfg.Send.Retire(1, &r.completion)
 }
 
 func (r *requester) noteDrained() {

@@ -91,7 +91,7 @@ func (s *script) must(err error) {
 func (s *script) ArriveFrom(addr string) {
 	src := netip.MustParseAddr(addr)
 	route, frame := wire.NewRoute(wire.Path{Src: src, Dst: src.Next(), HopLimit: 64}), make([]byte, 128)
-	s.must(s.envelope.Open(frame[:route.Seal(frame, 12, [6]byte{})]))
+	s.must(s.envelope.Open(frame[:route.Seal(frame, 12)]))
 }
 
 func (s *script) encode(p packet) []byte {

@@ -69,9 +69,10 @@ func newForger(t *testing.T, from, to testhost.Host) forger {
 
 // frame gives any bytes an envelope and a correct ICRC.
 func (f forger) frame(source netip.Addr, packet []byte) []byte {
-	route := wire.NewRoute(wire.Path{SrcMAC: link.MAC{2}, Src: source, Dst: f.dest, HopLimit: 64})
+	route := wire.NewRoute(wire.Path{Src: source, Dst: f.dest, HopLimit: 64})
+	route.SetMACs(link.MAC{2}, f.mac)
 	frame := make([]byte, link.MaxFrame)
-	return frame[:route.Seal(frame, copy(frame[route.Size():], packet), f.mac)]
+	return frame[:route.Seal(frame, copy(frame[route.Size():], packet))]
 }
 
 // encode returns the bytes of a packet in the default partition, with its payload.

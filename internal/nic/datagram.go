@@ -38,13 +38,15 @@ func (w *worker) sendDatagram() {
 	if !d.waiting() {
 		return
 	}
-	r := d.route
+	r := *d.route
+	r.SetMACs(w.state.MAC, r.hop.MAC())
 	var p wire.Packet
 	p.Decode(d.packet[:d.size])
-	out := w.senderFor(r, p.DestQP)
+	out := w.senderFor(&r, p.DestQP)
 	if frame := out.Frame(); frame != nil {
 		copy(frame[r.Size():], d.packet[:d.size])
-		size := w.seal(d.from, r, frame, d.size, r.hop.MAC())
+		size := w.seal(&r, frame, d.size)
+		w.countSent(d.from, 1, size)
 		if p.DestQP == ib.MulticastQPN && r.dest.IsMulticast() {
 			w.forward(frame[:size], (*w.dev.members.Load())[r.dest])
 		}

@@ -127,6 +127,7 @@ func (s *session) setFaults(f abi.Faults) (abi.Empty, error) {
 	for _, w := range s.dev.workers {
 		w.do(func() {
 			w.receiveDelayed(transport.Never, 2*maxDelayed)
+			w.endRun()
 			w.writer.flush()
 			if w.injector = nil; f != (abi.Faults{Seed: f.Seed}) {
 				w.injector = &injector{Faults: f, random: rand.New(rand.NewPCG(f.Seed, uint64(w.index)))}

@@ -71,7 +71,7 @@ func (sc *scene) arrive(kind int, record []byte) {
 	port := sc.far.Port(0)
 	frame := port.Frame()
 	if i := kind % (len(envelopes) + 1); i < len(envelopes) && len(record) >= baseHeader {
-		port.Send(envelopes[i].Seal(frame, copy(frame[envelopes[i].Size():], record), link.MAC{}))
+		port.Send(envelopes[i].Seal(frame, copy(frame[envelopes[i].Size():], record)))
 	} else {
 		port.Send(copy(frame, record))
 	}
@@ -121,7 +121,7 @@ func soundFrames() (seeds [][]byte) {
 		datagram := packet(wire.SendOnly.On(wire.UD), dest, 0, ib.SGE{}, len(cm.MAD{}))
 		for i, envelope := range envelopes {
 			frame := make([]byte, link.MaxFrame)
-			size := envelope.Seal(frame, copy(frame[envelope.Size():], datagram), link.MAC{})
+			size := envelope.Seal(frame, copy(frame[envelope.Size():], datagram))
 			seeds = append(seeds, slices.Concat(record(i, datagram), record(len(envelopes), frame[:size])))
 		}
 	}

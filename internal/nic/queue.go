@@ -144,8 +144,8 @@ func (q *sendQueue) Next(r *transport.SendRequest) bool {
 	return true
 }
 
-func (q *sendQueue) Retire(c *transport.Completion) {
-	q.freed++
+func (q *sendQueue) Retire(n int, c *transport.Completion) {
+	q.freed += uint32(n)
 	q.qp.touch()
 	if c != nil {
 		q.qp.worker.complete(q.qp, q.cq, c)

@@ -14,29 +14,26 @@ func (w *worker) receive() int {
 	if w.injector != nil {
 		n += w.receiveDelayed(w.now, 4*batch)
 	}
+	w.endRun()
 	return n
 }
 
-func (w *worker) receiveFromWire(frame []byte) {
-	if w.capture != nil {
-		w.record(frame)
-	}
-	if w.injector != nil {
-		w.inject(frame, true)
-	} else {
-		w.accept(frame, true)
-	}
-}
-
-func (w *worker) receiveFromInbox(frame []byte) {
-	if w.injector != nil {
-		w.inject(frame, false)
-	} else {
-		w.accept(frame, false)
+// handler returns what takes the frames of the wire, or those of the inbox.
+func (w *worker) handler(fromWire bool) func([]byte) {
+	return func(frame []byte) {
+		if w.capture != nil && fromWire {
+			w.record(frame)
+		}
+		if w.injector != nil {
+			w.inject(frame, fromWire)
+		} else {
+			w.accept(frame, fromWire)
+		}
 	}
 }
 
-// accept opens a frame. One from this device has no ICRC, or has had it checked.
+// accept hands a frame to the QPs that it is for. One from this device has no ICRC, or has had it
+// checked.
 func (w *worker) accept(frame []byte, fromWire bool) {
 	var err error
 	if fromWire {
@@ -44,21 +41,9 @@ func (w *worker) accept(frame []byte, fromWire bool) {
 	} else if !w.envelope.Split(frame) {
 		err = wire.ErrMalformed
 	}
-	switch {
-	case err == nil:
-		w.dispatch(frame, fromWire)
-	case errors.Is(err, wire.ErrICRC):
-		w.counters[dropICRC]++
-	default:
-		w.counters[dropMalformed]++
-	}
-}
-
-// dispatch hands the packet in w.envelope to the QPs that it is for.
-func (w *worker) dispatch(frame []byte, fromWire bool) {
 	p := &w.packet
-	if !p.Decode(w.envelope.Packet) {
-		w.counters[dropMalformed]++
+	if err != nil || !p.Decode(w.envelope.Packet) {
+		w.countUnreadable(err)
 		return
 	}
 	w.traffic.ReceivedPackets++
@@ -76,6 +61,14 @@ func (w *worker) dispatch(frame []byte, fromWire bool) {
 		return
 	}
 	w.deliver(q, len(frame))
+}
+
+func (w *worker) countUnreadable(err error) {
+	if errors.Is(err, wire.ErrICRC) {
+		w.counters[dropICRC]++
+	} else {
+		w.counters[dropMalformed]++
+	}
 }
 
 // dispatchSpecial takes a packet whose destination is no QP of a client.
@@ -96,10 +89,22 @@ func (w *worker) isForDevice() bool {
 }
 
 func (w *worker) deliver(q *qp, size int) {
+	if q != w.receiving {
+		w.endRun()
+		w.receiving = q
+	}
 	q.traffic.ReceivedPackets++
 	q.traffic.ReceivedBytes += uint64(size)
 	q.engine.Handle(w.now, &w.envelope, &w.packet)
-	if !q.holding && q.engine.ACKDeadline() != transport.Never {
+}
+
+// endRun follows up on a QP once for all the packets that it has had in a row.
+func (w *worker) endRun() {
+	q := w.receiving
+	if q == nil {
+		return
+	}
+	if w.receiving = nil; !q.holding && q.engine.ACKDeadline() != transport.Never {
 		q.holding = true
 		w.held = append(w.held, q)
 	}

@@ -15,7 +15,8 @@ import (
 // matter of form. Linux replaces it too.
 const defaultHopLimit = 64
 
-// A route is a resolved path. It does not change.
+// A route is a resolved path. A connected QP has its own. Others are shared, and are copied to seal
+// a frame.
 type route struct {
 	wire.Route
 	dest  netip.Addr
@@ -44,7 +45,7 @@ func (d *Device) resolve(p abi.Path, flowLabel uint32) (*route, error) {
 		}
 	}
 	path := wire.Path{
-		SrcMAC: state.MAC, VLAN: source.VLAN, Priority: p.ServiceLevel & 7, Src: source.IP, Dst: dest,
+		VLAN: source.VLAN, Priority: p.ServiceLevel & 7, Src: source.IP, Dst: dest,
 		TrafficClass: p.TrafficClass, HopLimit: p.HopLimit, FlowLabel: p.FlowLabel,
 	}
 	if path.HopLimit <= 1 {

@@ -13,7 +13,7 @@ import (
 type endlessSends struct{}
 
 func (endlessSends) Next(r *transport.SendRequest) bool { r.Op = ib.OpSend; return true }
-func (endlessSends) Retire(*transport.Completion)       {}
+func (endlessSends) Retire(int, *transport.Completion)  {}
 func (endlessSends) StateChanged(ib.QPState)            {}
 func (endlessSends) Event(ib.EventType, ib.Cause)       {}
 func (endlessSends) Unanswered()                        {}

@@ -95,7 +95,8 @@ func (w *worker) transmitFrom(q *qp, limit int) (sent int, more bool) {
 	if r == nil {
 		return 0, false
 	}
-	out, mac := w.senderFor(r, q.peer), r.hop.MAC()
+	out, bytes := w.senderFor(r, q.peer), 0
+	r.SetMACs(w.state.MAC, r.hop.MAC())
 	q.beginTurn()
 	for more = true; sent < limit; sent++ {
 		frame := out.Frame()
@@ -103,37 +104,46 @@ func (w *worker) transmitFrom(q *qp, limit int) (sent int, more bool) {
 			break
 		}
 		n := q.engine.Transmit(w.now, frame[r.Size():])
-		if more = n > 0; !more {
+		if n == 0 {
+			more = false
 			break
 		}
-		out.Send(w.seal(q, r, frame, n, mac))
+		if r.local || w.capture != nil {
+			n = w.seal(r, frame, n)
+		} else {
+			n = r.Seal(frame, n)
+		}
+		bytes += n
+		out.Send(n)
 	}
 	if r.local {
 		out.Flush()
 	}
+	w.countSent(q, sent, bytes)
 	w.endTurn(q)
 	return sent, more
 }
 
-// seal wraps the packet in a frame and counts it. Within the device it needs no ICRC,
-// unless someone is looking.
-func (w *worker) seal(q *qp, r *route, frame []byte, n int, mac link.MAC) (size int) {
+// seal wraps a packet in a frame. Within the device it needs no ICRC, unless someone is looking.
+func (w *worker) seal(r *route, frame []byte, n int) int {
 	if r.local && w.capture == nil {
-		size = r.Wrap(frame, n, mac)
-	} else {
-		size = r.Seal(frame, n, mac)
+		return r.Wrap(frame, n)
 	}
-	*(*link.MAC)(frame[len(mac):]) = w.state.MAC // It may have changed since the route was made.
+	size := r.Seal(frame, n)
 	if w.capture != nil {
 		w.record(frame[:size])
 	}
-	w.traffic.SentPackets++
-	w.traffic.SentBytes += uint64(size)
-	if q != nil {
-		q.traffic.SentPackets++
-		q.traffic.SentBytes += uint64(size)
-	}
 	return size
+}
+
+// countSent counts the frames of a QP, or of the device itself if that is nil.
+func (w *worker) countSent(q *qp, frames, bytes int) {
+	w.traffic.SentPackets += uint64(frames)
+	w.traffic.SentBytes += uint64(bytes)
+	if q != nil {
+		q.traffic.SentPackets += uint64(frames)
+		q.traffic.SentBytes += uint64(bytes)
+	}
 }
 
 // senderFor returns where frames for a QP at the end of a route go. A local sender is flushed by

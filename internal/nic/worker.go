@@ -46,16 +46,17 @@ type worker struct {
 	placed     bool                // It finished a message in a client's memory, which a program may be watching.
 	controlled bool                // The control plane has it, and expects queues to be flushed to the end.
 
-	qps     map[ib.QPN]*qp
-	lastQP  *qp // The last that a packet was for.
-	groups  map[netip.Addr][]*qp
-	bells   bellSet
-	ready   readyQueue
-	held    []*qp // Those that hold an ACK back.
-	timers  timerHeap
-	peers   map[netip.Addr]*peer
-	crowded []*peer // Those that QPs wait for.
-	pool    *transport.Pool
+	qps       map[ib.QPN]*qp
+	lastQP    *qp // The last that a packet was for.
+	receiving *qp // The same, until endRun.
+	groups    map[netip.Addr][]*qp
+	bells     bellSet
+	ready     readyQueue
+	held      []*qp // Those that hold an ACK back.
+	timers    timerHeap
+	peers     map[netip.Addr]*peer
+	crowded   []*peer // Those that QPs wait for.
+	pool      *transport.Pool
 
 	touched     []*qp
 	completions []completion
@@ -63,7 +64,7 @@ type worker struct {
 
 	envelope            wire.Envelope
 	packet              wire.Packet
-	fromWire, fromInbox func([]byte) // Made once, since making a method value allocates.
+	fromWire, fromInbox func([]byte) // Made once, since making a closure allocates.
 	datagram            datagram
 	reader              runReader
 	writer              runWriter
@@ -85,7 +86,7 @@ func newWorker(d *Device, index int, status *abi.WorkerStatus) (w *worker, err e
 		qps: map[ib.QPN]*qp{}, groups: map[netip.Addr][]*qp{}, peers: map[netip.Addr]*peer{},
 		pool: transport.NewPool(recoveryBuffers),
 	}
-	w.fromWire, w.fromInbox = w.receiveFromWire, w.receiveFromInbox
+	w.fromWire, w.fromInbox = w.handler(true), w.handler(false)
 	w.alarm, w.lease.timer, w.bells.epoll = -1, -1, -1
 	if w.alarm, err = link.NewAlarm(); err == nil {
 		w.inbox, err = link.NewInbox()

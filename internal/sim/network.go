@@ -117,7 +117,7 @@ func (h *Host) transmit() {
 		if !n.tap(e, packet[:size]) {
 			arrive = func([]byte) {}
 		}
-		h.Up.carry(n, bytes.Clone(n.frame[:e.route.Seal(n.frame[:], size, [6]byte{})]), arrive)
+		h.Up.carry(n, bytes.Clone(n.frame[:e.route.Seal(n.frame[:], size)]), arrive)
 		n.At(h.Up.free, h.transmit)
 		return
 	}

@@ -61,8 +61,8 @@ func (q *SendQueue) Next(r *transport.SendRequest) bool {
 }
 
 // Retire implements [transport.SendQueue].
-func (q *SendQueue) Retire(c *transport.Completion) {
-	if q.Retired++; c != nil {
+func (q *SendQueue) Retire(n int, c *transport.Completion) {
+	if q.Retired += n; c != nil {
 		q.Complete(c)
 	}
 }

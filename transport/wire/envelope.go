@@ -37,7 +37,7 @@ type Envelope struct {
 	IP     []byte // The IPv4 or IPv6 header.
 	Packet []byte // From the BTH to the pad.
 
-	ipStart, end int // In the frame, which may have bytes after the ICRC.
+	ipStart, end int // Where those two start and end in the frame.
 }
 
 // Open finds the parts of a frame and checks its ICRC. It may write to the frame while it does,
@@ -46,7 +46,7 @@ func (e *Envelope) Open(frame []byte) error {
 	if !e.Split(frame) {
 		return ErrMalformed
 	}
-	if !checkICRC(frame[:e.end], e.ipStart, len(e.IP)) {
+	if icrc(frame[:e.end], e.ipStart, len(e.IP)) != le.Uint32(four(frame, e.end)[:]) {
 		return ErrICRC
 	}
 	return nil
@@ -58,29 +58,27 @@ func (e *Envelope) Split(frame []byte) bool {
 	if len(frame) < ethernetSize+ipv4Size+udpSize+bthSize+icrcSize {
 		return false
 	}
-	etherType, ip := be.Uint16(frame[12:]), frame[ethernetSize:]
+	etherType, ipStart := be.Uint16(frame[12:14]), ethernetSize
 	if etherType == etherTypeVLAN {
-		etherType, ip = be.Uint16(ip[2:]), ip[vlanSize:]
+		etherType, ipStart = be.Uint16(frame[16:18]), ethernetSize+vlanSize
 	}
-	var header, total int
-	switch {
+	var udpStart, udpLength int
+	switch ip := sixteen(frame, ipStart); {
 	case etherType == etherTypeIPv4 && ip[0] == 0x45 && ip[9] == protocolUDP && be.Uint16(ip[6:])&ipv4FragmentMask == 0:
-		header, total = ipv4Size, int(be.Uint16(ip[2:]))
+		udpStart, udpLength = ipStart+ipv4Size, int(be.Uint16(ip[2:]))-ipv4Size
 	case etherType == etherTypeIPv6 && ip[0]>>4 == 6 && ip[6] == protocolUDP:
-		header, total = ipv6Size, ipv6Size+int(be.Uint16(ip[4:]))
+		udpStart, udpLength = ipStart+ipv6Size, int(be.Uint16(ip[4:]))
 	default:
 		return false
 	}
-	if total > len(ip) || total < header+udpSize+bthSize+icrcSize {
+	if udpStart+udpLength > len(frame) || udpLength < udpSize+bthSize+icrcSize {
 		return false
 	}
-	udp := ip[header:total]
-	if be.Uint16(udp[2:]) != Port || int(be.Uint16(udp[4:])) != len(udp) {
+	if udp := eight(frame, udpStart); be.Uint16(udp[2:]) != Port || int(be.Uint16(udp[4:])) != udpLength {
 		return false
 	}
-	e.IP, e.Packet = ip[:header], udp[udpSize:len(udp)-icrcSize]
-	e.ipStart = len(frame) - len(ip)
-	e.end = e.ipStart + total
+	e.ipStart, e.end = ipStart, udpStart+udpLength-icrcSize
+	e.IP, e.Packet = frame[ipStart:udpStart], frame[udpStart+udpSize:e.end]
 	return true
 }
 
@@ -97,10 +95,7 @@ func (e *Envelope) Addresses() (src, dst netip.Addr) {
 
 // Congested reports whether a switch has marked the frame with ECN's "congestion experienced".
 func (e *Envelope) Congested() bool {
-	if e.IsIPv6() {
-		return e.IP[1]>>4&ecnMask == ecnMask
-	}
-	return e.IP[1]&ecnMask == ecnMask
+	return len(e.IP) == ipv4Size && e.IP[1]&ecnMask == ecnMask || e.IsIPv6() && e.IP[1]>>4&ecnMask == ecnMask
 }
 
 // HeaderArea returns what a UD receive starts with. An IPv4 header takes the second half and

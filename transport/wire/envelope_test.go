@@ -28,7 +28,7 @@ var (
 
 func path(src, dst string, vlan uint16) wire.Path {
 	return wire.Path{
-		SrcMAC: srcMAC, VLAN: vlan, Priority: 3, Src: netip.MustParseAddr(src), Dst: netip.MustParseAddr(dst),
+		VLAN: vlan, Priority: 3, Src: netip.MustParseAddr(src), Dst: netip.MustParseAddr(dst),
 		TrafficClass: 0x6a, HopLimit: 63, FlowLabel: 0xabcde,
 	}
 }
@@ -36,6 +36,8 @@ func path(src, dst string, vlan uint16) wire.Path {
 // seal returns a frame with a SEND of n bytes.
 func seal(path wire.Path, n int) []byte {
 	route := wire.NewRoute(path)
+	route.SetMACs(srcMAC, dstMAC)
+	route.Wrap(make([]byte, 256), 16) // Its lengths must not stay behind.
 	payload := make([]byte, n)
 	for i := range payload {
 		payload[i] = byte(i*7 + n)
@@ -43,7 +45,7 @@ func seal(path wire.Path, n int) []byte {
 	packet := encode(&wire.Packet{Opcode: wire.SendOnly, PKey: wire.DefaultPKey, DestQP: 0x123456, PSN: 0xfedcba, Payload: payload})
 	frame := bytes.Repeat([]byte{0xee}, route.Size()+len(packet)+64)
 	copy(frame[route.Size():], packet)
-	return frame[:route.Seal(frame, len(packet), dstMAC)]
+	return frame[:route.Seal(frame, len(packet))]
 }
 
 // plainICRC follows IBA annex A17.3.3 a bit at a time, and shares nothing with the package.

@@ -1,26 +1,9 @@
 package wire
 
-import (
-	"encoding/binary"
-	"hash/crc32"
-)
+import "hash/crc32"
 
 // icrcSeed is the CRC-32 of the eight 0xff bytes that stand for InfiniBand's local route header.
 const icrcSeed = 0x2144df1c
-
-var le = binary.LittleEndian
-
-// In each function here, frame ends with the ICRC and has an IP header of ipSize bytes at ipStart.
-
-func putICRC(frame []byte, ipStart, ipSize int) {
-	end := len(frame) - icrcSize
-	le.PutUint32(frame[end:], icrc(frame[:end], ipStart, ipSize))
-}
-
-func checkICRC(frame []byte, ipStart, ipSize int) bool {
-	end := len(frame) - icrcSize
-	return le.Uint32(frame[end:]) == icrc(frame[:end], ipStart, ipSize)
-}
 
 // variantFields returns, for the three words that hold them, the offsets from the IP header and
 // the bits of the fields that routers may change. The ICRC takes those bits as ones.

@@ -99,7 +99,8 @@ const (
 	hasAETH
 	hasAtomicAckETH
 
-	only = First | Last
+	only       = First | Last
+	extensions = Imm | Invalidate | hasXRCETH | hasDETH | hasRETH | hasAtomicETH | hasAETH | hasAtomicAckETH
 )
 
 const bthSize = 12

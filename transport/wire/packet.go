@@ -1,12 +1,6 @@
 package wire
 
-import (
-	"encoding/binary"
-
-	"github.com/rxed/rxed/transport/ib"
-)
-
-var be = binary.BigEndian
+import "github.com/rxed/rxed/transport/ib"
 
 // A PKey is a partition key.
 type PKey uint16
@@ -59,25 +53,34 @@ const (
 // for its headers and pad, is a whole number of words, and has transport version 0.
 // An undefined opcode is not an error here, since a reliable responder must answer it.
 func (p *Packet) Decode(b []byte) bool {
-	if len(b) < bthSize || len(b)%4 != 0 || b[1]&versionMask != 0 {
+	if len(b) < bthSize || len(b)%4 != 0 {
 		return false
 	}
-	l := opcodes[b[0]]
-	start, end := int(l.headerSize), len(b)-int(b[1]>>padShift&3)
-	if start > end {
+	bth := (*[bthSize]byte)(b)
+	l := &opcodes[bth[0]]
+	start, end := int(l.headerSize), len(b)-int(bth[1]>>padShift&3)
+	if start > end || bth[1]&versionMask != 0 {
 		return false
 	}
-	p.Opcode = Opcode(b[0])
-	p.Solicited = b[1]&solicitedBit != 0
-	p.PKey = PKey(be.Uint16(b[2:]))
-	p.DestQP = ib.QPN(be.Uint32(b[4:]) & ib.Mask24)
-	p.AckReq = b[8]&ackReqBit != 0
-	p.PSN = ib.PSN(be.Uint32(b[8:]) & ib.Mask24)
+	p.Opcode = Opcode(bth[0])
+	p.Solicited = bth[1]&solicitedBit != 0
+	p.PKey = PKey(be.Uint16(bth[2:]))
+	p.DestQP = ib.QPN(be.Uint32(bth[4:]) & ib.Mask24)
+	p.AckReq = bth[8]&ackReqBit != 0
+	p.PSN = ib.PSN(be.Uint32(bth[8:]) & ib.Mask24)
 	p.Payload = b[start:end]
-	if start > bthSize {
+	switch l.traits & extensions {
+	case 0:
+	case hasRETH:
+		p.decodeRETH(sixteen(b, bthSize))
+	default:
 		p.decodeExtensions(l.traits, b[bthSize:start])
 	}
 	return true
+}
+
+func (p *Packet) decodeRETH(h *[16]byte) {
+	p.Addr, p.RKey, p.Length = be.Uint64(h[:]), ib.Key(be.Uint32(h[8:])), be.Uint32(h[12:])
 }
 
 func (p *Packet) decodeExtensions(t Traits, b []byte) {
@@ -89,7 +92,8 @@ func (p *Packet) decodeExtensions(t Traits, b []byte) {
 	}
 	switch {
 	case t&hasRETH != 0:
-		p.Addr, p.RKey, p.Length, b = be.Uint64(b), ib.Key(be.Uint32(b[8:])), be.Uint32(b[12:]), b[16:]
+		p.decodeRETH(sixteen(b, 0))
+		b = b[16:]
 	case t&hasAETH != 0:
 		p.Syndrome, p.MSN, b = Syndrome(b[0]), ib.MSN(be.Uint32(b)&ib.Mask24), b[4:]
 	case t&hasAtomicETH != 0:
@@ -110,29 +114,40 @@ func (p *Packet) decodeExtensions(t Traits, b []byte) {
 // the room for the payload, which the caller fills, and the size of the whole. b must be large
 // enough.
 func (p *Packet) Encode(b []byte, n int) (payload []byte, size int) {
-	l := opcodes[p.Opcode]
+	l := &opcodes[p.Opcode]
 	start, pad := int(l.headerSize), -n&3
-	size = start + n + pad
-	if pad != 0 {
-		be.PutUint32(b[size-4:], 0)
-	}
-	// Hardware sets MigReq on all but CNPs.
-	flags, dest, psn := uint32(migReqBit|pad<<padShift), uint32(p.DestQP), uint32(p.PSN)
+	bth := (*[bthSize]byte)(b)
+	bth[0], bth[1] = byte(p.Opcode), migReqBit // Hardware sets it on all but CNPs.
+	be.PutUint16(bth[2:], uint16(p.PKey))
+	be.PutUint32(bth[4:], uint32(p.DestQP))
+	be.PutUint32(bth[8:], uint32(p.PSN))
 	if p.Opcode == CNP {
-		flags, dest = flags&^migReqBit, dest|becnBit<<24
+		bth[1], bth[4] = 0, becnBit
 	}
 	if p.Solicited {
-		flags |= solicitedBit
+		bth[1] |= solicitedBit
 	}
 	if p.AckReq {
-		psn |= ackReqBit << 24
+		bth[8] = ackReqBit
 	}
-	be.PutUint32(b[8:], psn)
-	be.PutUint64(b, uint64(p.Opcode)<<56|uint64(flags)<<48|uint64(p.PKey)<<32|uint64(dest))
-	if start > bthSize {
+	if pad != 0 {
+		bth[1] |= byte(pad << padShift)
+		*four(b, start+n+pad-4) = [4]byte{}
+	}
+	switch l.traits & extensions {
+	case 0:
+	case hasRETH:
+		p.encodeRETH(sixteen(b, bthSize))
+	default:
 		p.encodeExtensions(l.traits, b[bthSize:start])
 	}
-	return b[start : start+n], size
+	return b[start : start+n], start + n + pad
+}
+
+func (p *Packet) encodeRETH(h *[16]byte) {
+	be.PutUint64(h[:], p.Addr)
+	be.PutUint32(h[8:], uint32(p.RKey))
+	be.PutUint32(h[12:], p.Length)
 }
 
 func (p *Packet) encodeExtensions(t Traits, b []byte) {
@@ -146,8 +161,7 @@ func (p *Packet) encodeExtensions(t Traits, b []byte) {
 	}
 	switch {
 	case t&hasRETH != 0:
-		be.PutUint64(b, p.Addr)
-		be.PutUint64(b[8:], uint64(p.RKey)<<32|uint64(p.Length))
+		p.encodeRETH(sixteen(b, 0))
 		b = b[16:]
 	case t&hasAETH != 0:
 		be.PutUint32(b, uint32(p.Syndrome)<<24|uint32(p.MSN))

@@ -8,7 +8,6 @@ import (
 
 // A Path is what stays the same in the envelopes of one flow.
 type Path struct {
-	SrcMAC       [6]byte
 	VLAN         uint16 // 0 for no tag.
 	Priority     uint8  // Of the VLAN tag.
 	Src, Dst     netip.Addr
@@ -31,59 +30,54 @@ func sourcePort(flowLabel uint32) uint16 {
 	return 0xc000 | uint16(flowLabel&0x3fff^flowLabel>>14)
 }
 
-// A Route is a [Path] made ready for sending: an envelope that lacks only its lengths.
+// A Route is a [Path] made ready for sending: the envelope of its last frame, which the next one
+// mostly shares. It is for one goroutine, and may be copied.
 type Route struct {
-	template [ethernetSize + vlanSize + ipv6Size + udpSize]byte
-	ipStart  uint8
-	ipSize   uint8
-	ipSum    uint32 // Of the IPv4 header without its length.
+	template              [ethernetSize + vlanSize + ipv6Size + udpSize]byte
+	size, ipStart, ipSize uint8
+	ipSum                 uint32   // Of the IPv4 header without its length.
+	packetSize            int      // What the lengths in the template are for.
+	reply                 [32]byte // The source and destination of a frame that comes back.
 }
 
-// NewRoute prepares a path. Its two addresses must be of one family.
+// NewRoute prepares a path. Its two addresses must be of one family. Its MAC addresses are zero
+// until [Route.SetMACs] is called.
 func NewRoute(p Path) Route {
 	var r Route
-	b := append(r.template[:6], p.SrcMAC[:]...)
+	b := r.template[:12]
 	if p.VLAN != 0 {
 		b = be.AppendUint16(b, etherTypeVLAN)
 		b = be.AppendUint16(b, uint16(p.Priority)<<13|p.VLAN)
 	}
 	r.ipStart = uint8(len(b) + 2)
-	label := p.FlowLabel & flowLabelMask
+	label, src, dst := p.FlowLabel&flowLabelMask, p.Src.AsSlice(), p.Dst.AsSlice()
 	if p.Src.Is4() {
 		// The ICRC covers the IP ID, so it is fixed: an unfragmentable packet needs none.
 		b = be.AppendUint16(b, etherTypeIPv4)
 		b = append(b, 0x45, p.TrafficClass, 0, 0, 0, 0, ipv4DontFragment>>8, 0, p.HopLimit, protocolUDP, 0, 0)
-		src, dst := p.Src.As4(), p.Dst.As4()
-		b = append(append(b, src[:]...), dst[:]...)
+		b = append(append(b, src...), dst...)
 		r.ipSize, r.ipSum = ipv4Size, sumWords(b[r.ipStart:])
 	} else {
 		b = be.AppendUint16(b, etherTypeIPv6)
 		b = be.AppendUint32(b, 6<<28|uint32(p.TrafficClass)<<20|label)
 		b = append(b, 0, 0, protocolUDP, p.HopLimit)
-		src, dst := p.Src.As16(), p.Dst.As16()
-		b = append(append(b, src[:]...), dst[:]...)
+		b = append(append(b, src...), dst...)
 		r.ipSize = ipv6Size
 	}
 	be.PutUint32(r.template[len(b):], uint32(sourcePort(label))<<16|Port)
+	copy(r.reply[:], append(dst, src...))
+	r.size = r.ipStart + r.ipSize + udpSize
+	r.setLengths(0)
 	return r
 }
 
-// Size returns the size of the envelope: where in a frame the packet starts.
-func (r *Route) Size() int { return int(r.ipStart) + int(r.ipSize) + udpSize }
-
-// Seal completes a frame that holds a packet of n bytes at [Route.Size], and returns its size.
-func (r *Route) Seal(frame []byte, n int, dstMAC [6]byte) int {
-	size := r.Wrap(frame, n, dstMAC)
-	putICRC(frame[:size], int(r.ipStart), int(r.ipSize))
-	return size
+// SetMACs sets the Ethernet addresses, which may change while a path stays the same.
+func (r *Route) SetMACs(src, dst [6]byte) {
+	*(*[6]byte)(r.template[:]), *(*[6]byte)(r.template[6:]) = dst, src
 }
 
-// Wrap is Seal without the ICRC, whose room it leaves unwritten. It is for frames that never
-// leave the device.
-func (r *Route) Wrap(frame []byte, n int, dstMAC [6]byte) int {
-	copy(frame, r.template[:r.Size()])
-	*(*[6]byte)(frame) = dstMAC
-	ip, udpLength := frame[r.ipStart:], uint16(udpSize+n+icrcSize)
+func (r *Route) setLengths(packetSize int) {
+	ip, udpLength := r.template[r.ipStart:], uint16(udpSize+packetSize+icrcSize)
 	if r.ipSize == ipv4Size {
 		be.PutUint16(ip[2:], ipv4Size+udpLength)
 		be.PutUint16(ip[10:], foldChecksum(r.ipSum+ipv4Size+uint32(udpLength)))
@@ -91,17 +85,39 @@ func (r *Route) Wrap(frame []byte, n int, dstMAC [6]byte) int {
 		be.PutUint16(ip[4:], udpLength)
 	}
 	be.PutUint16(ip[r.ipSize+4:], udpLength)
+	r.packetSize = packetSize
+}
+
+// Size returns the size of the envelope: where in a frame the packet starts.
+func (r *Route) Size() int { return int(r.size) }
+
+// Seal completes a frame that holds a packet of n bytes at [Route.Size], and returns its size.
+func (r *Route) Seal(frame []byte, n int) int {
+	if n != r.packetSize {
+		r.setLengths(n)
+	}
+	r.putEnvelope(frame)
+	end := r.Size() + n
+	le.PutUint32(four(frame, end)[:], icrc(frame[:end], int(r.ipStart), int(r.ipSize)))
+	return end + icrcSize
+}
+
+// Wrap is Seal without the ICRC, whose room it leaves unwritten. It is for frames that never
+// leave the device.
+func (r *Route) Wrap(frame []byte, n int) int {
+	if n != r.packetSize {
+		r.setLengths(n)
+	}
+	r.putEnvelope(frame)
 	return r.Size() + n + icrcSize
 }
 
+func (r *Route) putEnvelope(frame []byte) { copy(frame, r.template[:r.size]) }
+
 // IsReply reports whether a frame comes from the route's destination and is for its source.
 func (r *Route) IsReply(e *Envelope) bool {
-	if len(e.IP) != int(r.ipSize) {
-		return false
+	if len(e.IP) == ipv4Size {
+		return r.ipSize == ipv4Size && le.Uint64(e.IP[12:20]) == le.Uint64(r.reply[:])
 	}
-	ours := r.template[r.ipStart:]
-	if e.IsIPv6() {
-		return [16]byte(e.IP[8:]) == [16]byte(ours[24:]) && [16]byte(e.IP[24:]) == [16]byte(ours[8:])
-	}
-	return [4]byte(e.IP[12:]) == [4]byte(ours[16:]) && [4]byte(e.IP[16:]) == [4]byte(ours[12:])
+	return len(e.IP) == int(r.ipSize) && [32]byte(e.IP[8:]) == r.reply
 }
