@@ -116,11 +116,15 @@ func (r *requestRing) at(i uint32) *request { return &r.slots[i&uint32(len(r.slo
 // spare returns the slot after the last request. Pointers to other slots become invalid.
 func (r *requestRing) spare() *request {
 	if int(r.tail-r.head) == len(r.slots) {
-		old := *r
-		r.slots = make([]request, max(1, 2*len(r.slots)))
-		for i := r.head; i != r.tail; i++ {
-			*r.at(i) = *old.at(i)
-		}
+		r.grow()
 	}
 	return r.at(r.tail)
+}
+
+func (r *requestRing) grow() {
+	old := *r
+	r.slots = make([]request, max(1, 2*len(r.slots)))
+	for i := r.head; i != r.tail; i++ {
+		*r.at(i) = *old.at(i)
+	}
 }

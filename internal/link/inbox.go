@@ -19,7 +19,7 @@ const (
 // When it is full, senders wait: it never drops.
 type Inbox struct {
 	// A record never wraps. One that starts near the end runs on into the spare bytes.
-	data []byte
+	data *[inboxSize + maxRecord]byte
 	fds  [1]int
 
 	_      [64]byte
@@ -41,7 +41,12 @@ func NewInbox() (*Inbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Inbox{data: make([]byte, inboxSize+maxRecord), fds: [1]int{int(alarm)}, alarm: alarm}, nil
+	return &Inbox{data: new([inboxSize + maxRecord]byte), fds: [1]int{int(alarm)}, alarm: alarm}, nil
+}
+
+func (in *Inbox) record(at uint32) *[maxRecord]byte {
+	start := int(at % inboxSize)
+	return (*[maxRecord]byte)(in.data[start : start+maxRecord : start+maxRecord])
 }
 
 func recordSize(frame int) uint32 {
@@ -52,8 +57,8 @@ func recordSize(frame int) uint32 {
 func (in *Inbox) Receive(limit int, handle func(frame []byte)) (n int) {
 	head, tail := in.head.Load(), in.tail.Load()
 	for ; head != tail && n < limit; n++ {
-		record := in.data[head%inboxSize:]
-		size := int(binary.NativeEndian.Uint16(record))
+		record := in.record(head)
+		size := int(binary.NativeEndian.Uint16(record[:]))
 		handle(record[recordPrefix : recordPrefix+size])
 		head += recordSize(size)
 	}
@@ -111,13 +116,13 @@ func (s *InboxSender) Frame() []byte {
 	if in.filled-in.head.Load() > inboxSize-maxRecord && !in.closed {
 		return nil
 	}
-	return in.data[in.filled%inboxSize+recordPrefix:][:MaxFrame]
+	return in.record(in.filled)[recordPrefix:][:MaxFrame]
 }
 
 // Send is [Sender.Send].
 func (s *InboxSender) Send(n int) {
 	in := s.in
-	binary.NativeEndian.PutUint16(in.data[in.filled%inboxSize:], uint16(n))
+	binary.NativeEndian.PutUint16(in.record(in.filled)[:], uint16(n))
 	in.filled += recordSize(n)
 }
 

@@ -98,6 +98,9 @@ func (w *worker) endTurn(q *qp) {
 
 // admit makes ready the QPs at the front of each line, as far as their turns fit the budget.
 func (w *worker) admit() {
+	if len(w.crowded) == 0 {
+		return
+	}
 	w.crowded = slices.DeleteFunc(w.crowded, func(p *peer) bool {
 		for ; p.head < len(p.line) && p.admitted < batch && p.inFlight+p.admitted*turn < peerBudget; p.head++ {
 			q := p.line[p.head]

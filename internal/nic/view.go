@@ -17,21 +17,26 @@ type memoryView struct {
 	recent [3]*grant // The last used for reading locally, for writing locally, and remotely.
 }
 
-// resolve returns the grant that allows an access, and where the range starts in its memory.
-func (v *memoryView) resolve(key ib.Key, addr uint64, length int, need ib.Access) (*grant, uint64) {
+// resolve returns the grant that allows an access, or nil.
+func (v *memoryView) resolve(key ib.Key, addr uint64, length int, need ib.Access) *grant {
 	recent := &v.recent[min(need, 2)]
-	g := *recent
-	if g == nil || g.key != key || g.revoked.Load() {
-		if g = v.find(key, need); g == nil {
-			return nil, 0
+	if !(*recent).opens(key, addr, length, need) {
+		g := v.find(key, need)
+		if !g.opens(key, addr, length, need) {
+			return nil
 		}
 		*recent = g
 	}
-	if g.access&need != need || !g.holds(addr, uint64(length)) {
-		return nil, 0
-	}
-	return g, g.start + addr - g.iova
+	return *recent
 }
+
+// opens reports whether a grant, which may be nil, allows an access.
+func (g *grant) opens(key ib.Key, addr uint64, length int, need ib.Access) bool {
+	return g != nil && g.key == key && g.access&need == need && g.holds(addr, uint64(length)) && !g.revoked.Load()
+}
+
+// offset returns where an address is in a grant's memory.
+func (g *grant) offset(addr uint64) uint64 { return g.start + addr - g.iova }
 
 func (v *memoryView) find(key ib.Key, need ib.Access) *grant {
 	g := v.qp.worker.dev.keys.find(key)
@@ -53,16 +58,18 @@ func (g *grant) bytes(at uint64, n int) []byte {
 }
 
 func (v *memoryView) Allows(key ib.Key, addr uint64, length uint32, need ib.Access) bool {
-	g, _ := v.resolve(key, addr, int(length), need)
-	return g != nil
+	return v.resolve(key, addr, int(length), need) != nil
 }
 
 func (v *memoryView) Load(dst []byte, key ib.Key, addr uint64, need ib.Access, ahead uint32) bool {
-	g, at := v.resolve(key, addr, len(dst), need)
-	switch {
-	case g == nil:
-		return false
-	case g.process != nil:
+	g := v.recent[min(need, 2)]
+	if !g.opens(key, addr, len(dst), need) { // This saves the call on most packets.
+		if g = v.resolve(key, addr, len(dst), need); g == nil {
+			return false
+		}
+	}
+	at := g.offset(addr)
+	if g.process != nil {
 		left := g.length - (addr - g.iova) - uint64(len(dst))
 		return v.qp.worker.reader.load(dst, g.process, at, int(min(uint64(ahead), left)))
 	}
@@ -74,11 +81,13 @@ func (v *memoryView) Load(dst []byte, key ib.Key, addr uint64, need ib.Access, a
 const tailSize = 8
 
 func (v *memoryView) Store(src []byte, key ib.Key, addr uint64, need ib.Access, more bool) bool {
-	q := v.qp
-	g, at := v.resolve(key, addr, len(src), need)
-	if g == nil {
-		return false
+	g := v.recent[min(need, 2)]
+	if !g.opens(key, addr, len(src), need) { // As in Load.
+		if g = v.resolve(key, addr, len(src), need); g == nil {
+			return false
+		}
 	}
+	q, at := v.qp, g.offset(addr)
 	writer := &q.worker.writer
 	if !more {
 		q.worker.placed = true
@@ -120,11 +129,11 @@ const maxContention = 1000
 // update changes a word and returns what it held. That is atomic against all of the device, and
 // on an aligned word that is mapped here, against the client's processor too.
 func (v *memoryView) update(key ib.Key, addr uint64, change func(uint64) uint64) (uint64, bool) {
-	g, at := v.resolve(key, addr, 8, ib.AccessRemoteAtomic)
+	g := v.resolve(key, addr, 8, ib.AccessRemoteAtomic)
 	if g == nil {
 		return 0, false
 	}
-	w := v.qp.worker
+	w, at := v.qp.worker, g.offset(addr)
 	w.dev.atomics.Lock()
 	defer w.dev.atomics.Unlock()
 	if g.process != nil {
