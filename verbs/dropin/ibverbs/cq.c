@@ -25,6 +25,7 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int depth, void *cq_co
 	                            .cq_context = cq_context,
 	                            .handle = reply.handle,
 	                            .cqe = cq->ring.slots};
+	pthread_mutex_init(&cq->arming, NULL);
 	pthread_mutex_init(&cq->lock, NULL);
 	return &cq->verbs;
 }
@@ -52,10 +53,12 @@ int ibv_resize_cq(struct ibv_cq *verbs, int depth)
 	struct rxed_queue_reply reply;
 	int fd;
 	pthread_mutex_lock(&cq->lock);
+	pthread_mutex_lock(&cq->arming);
 	int error = rxed_resize_cq(conn_of(verbs->context), &request, &reply, RECEIVE_FD(&fd));
 	if (!error)
 		error = move_ring(&cq->mapping, &cq->ring, fd, &reply.ring);
 	verbs->cqe = cq->ring.slots;
+	pthread_mutex_unlock(&cq->arming);
 	pthread_mutex_unlock(&cq->lock);
 	return error;
 }

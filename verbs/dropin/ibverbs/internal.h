@@ -79,7 +79,10 @@ struct cq {
 		struct ibv_cq_ex extended;
 	};
 	struct event_source source;
-	pthread_mutex_t lock; // Guards the rest.
+	// Keeps the ring in place for a request for an event, which may come within a poll.
+	// A resize takes it after the other.
+	pthread_mutex_t arming;
+	pthread_mutex_t lock; // Guards the rest, and is held from ibv_start_poll to ibv_end_poll.
 	struct mapping mapping;
 	struct ring ring;
 	uint32_t head;

@@ -128,13 +128,13 @@ int req_notify_cq(struct ibv_cq *verbs, int solicited_only)
 		return errno = EIO;
 	if (!verbs->channel) // The event would have nowhere to go.
 		return 0;
-	pthread_mutex_lock(&cq->lock);
+	pthread_mutex_lock(&cq->arming);
 	uint32_t disarmed = 0;
 	if (solicited_only) // This must not narrow an earlier request.
 		atomic_compare_exchange_strong(&cq->ring.header->armed, &disarmed, RXED_ARMED_SOLICITED);
 	else
 		cq->ring.header->armed = RXED_ARMED_ANY;
-	pthread_mutex_unlock(&cq->lock);
+	pthread_mutex_unlock(&cq->arming);
 	atomic_thread_fence(memory_order_seq_cst); // The program's next poll comes after the request.
 	return 0;
 }

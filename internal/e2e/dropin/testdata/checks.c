@@ -368,6 +368,40 @@ static void destroy_during_event(void)
 	assert(rdma_resolve_route(id, 1000) && !rdma_ack_cm_event(event) && !pthread_join(thread, NULL));
 }
 
+// Gives a loop an extended CQ and QP, and starts a poll of one completion.
+static struct ibv_cq_ex *enter_poll(struct loop *l)
+{
+	struct ibv_cq_ex *cq =
+		MUST(ibv_create_cq_ex(l->context, &(struct ibv_cq_init_attr_ex){.cqe = 1, .channel = l->channel}));
+	struct ibv_qp_init_attr_ex attr = {.send_cq = ibv_cq_ex_to_cq(cq),
+	                                   .recv_cq = ibv_cq_ex_to_cq(cq),
+	                                   .qp_type = IBV_QPT_RC,
+	                                   .cap = {DEPTH, DEPTH, 1, 1, 0},
+	                                   .sq_sig_all = 1,
+	                                   .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+	                                   .pd = l->pd,
+	                                   .send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE};
+	assert(!ibv_destroy_qp(l->qp) && !ibv_destroy_cq(l->cq));
+	l->cq = attr.send_cq;
+	l->qp = MUST(ibv_create_qp_ex(l->context, &attr));
+	connect_to_itself(l->qp);
+	assert(!post_empty_write(l, 0));
+	int error;
+	while ((error = ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0})) == ENOENT)
+		;
+	assert(!error);
+	return cq;
+}
+
+static void arm_within_poll(void)
+{
+	struct loop l = new_loop();
+	struct ibv_cq_ex *cq = enter_poll(&l);
+	assert(!ibv_req_notify_cq(l.cq, 0));
+	ibv_end_poll(cq);
+	assert(!post_empty_write(&l, 1) && await_cq_event(l.channel) == l.cq);
+}
+
 static void await_death(void)
 {
 	puts("waiting");
@@ -398,18 +432,8 @@ static void death_while_polling(void)
 static void death_within_poll(void)
 {
 	struct loop l = new_loop();
-	struct ibv_cq_ex *cq = MUST(ibv_create_cq_ex(l.context, &(struct ibv_cq_init_attr_ex){.cqe = 1}));
-	l.qp = MUST(ibv_create_qp(l.pd, &(struct ibv_qp_init_attr){.send_cq = ibv_cq_ex_to_cq(cq),
-	                                                           .recv_cq = l.cq,
-	                                                           .qp_type = IBV_QPT_RC,
-	                                                           .cap = {1, 1, 1, 1, 0},
-	                                                           .sq_sig_all = 1}));
-	connect_to_itself(l.qp);
-	assert(!post_empty_write(&l, 0));
+	struct ibv_cq_ex *cq = enter_poll(&l);
 	int error;
-	while ((error = ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0})) == ENOENT)
-		;
-	assert(!error);
 	await_death();
 	while ((error = ibv_next_poll(cq)) == ENOENT)
 		;
@@ -456,6 +480,7 @@ int main(int argc, char **argv)
 		CHECK(missing_verbs),
 		CHECK(rejection),
 		CHECK(destroy_during_event),
+		CHECK(arm_within_poll),
 		CHECK(death_while_polling),
 		CHECK(death_within_poll),
 		CHECK(death_while_sleeping),
