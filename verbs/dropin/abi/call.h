@@ -20,6 +20,9 @@ struct rxed_conn {
 	// The daemon has stopped, or the connection is that of the process before a fork.
 	// Calls then fail with EIO.
 	atomic_bool lost;
+	// It is lost by a fork. The shared memory is then the parent's, and so are the threads that
+	// would release a lock or acknowledge an event.
+	bool inherited;
 };
 
 // The descriptors of a call: one to send, which stays the caller's, or those that the reply

@@ -118,13 +118,20 @@ bool daemon_is_gone(struct context *context)
 	return context->conn.lost;
 }
 
+// The child needs each context's lists whole, to take the objects that it frees out of them.
 static void before_fork(void)
 {
+	struct context *context;
 	pthread_mutex_lock(&contexts_lock);
+	LIST_FOREACH (context, &contexts, open)
+		pthread_mutex_lock(&context->lock);
 }
 
-static void after_fork_in_parent(void)
+static void after_fork(void)
 {
+	struct context *context;
+	LIST_FOREACH (context, &contexts, open)
+		pthread_mutex_unlock(&context->lock);
 	pthread_mutex_unlock(&contexts_lock);
 }
 
@@ -140,15 +147,14 @@ static void after_fork_in_child(void)
 			close(verbs->async_fd);
 		}
 		context->conn.fd = verbs->cmd_fd = verbs->async_fd = -1;
-		context->conn.lost = true;
-		pthread_mutex_init(&context->lock, NULL);
+		context->conn.lost = context->conn.inherited = true;
 	}
-	pthread_mutex_unlock(&contexts_lock);
+	after_fork();
 }
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+	pthread_atfork(before_fork, after_fork, after_fork_in_child);
 }
 
 // The daemon reaches memory by its address and pins no page, so copy-on-write does no harm.

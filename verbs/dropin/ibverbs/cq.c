@@ -52,14 +52,14 @@ int ibv_resize_cq(struct ibv_cq *verbs, int depth)
 	struct rxed_resize_request request = {verbs->handle, depth};
 	struct rxed_queue_reply reply;
 	int fd;
-	pthread_mutex_lock(&cq->lock);
-	pthread_mutex_lock(&cq->arming);
+	lock_queue(verbs->context, &cq->lock);
+	lock_queue(verbs->context, &cq->arming);
 	int error = rxed_resize_cq(conn_of(verbs->context), &request, &reply, RECEIVE_FD(&fd));
 	if (!error)
 		error = move_ring(&cq->mapping, &cq->ring, fd, &reply.ring);
 	verbs->cqe = cq->ring.slots;
-	pthread_mutex_unlock(&cq->arming);
-	pthread_mutex_unlock(&cq->lock);
+	unlock_queue(verbs->context, &cq->arming);
+	unlock_queue(verbs->context, &cq->lock);
 	return error;
 }
 

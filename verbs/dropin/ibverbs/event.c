@@ -31,7 +31,7 @@ int destroy_source(struct ibv_context *verbs, struct event_source *source)
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
 	pthread_mutex_lock(&context->lock);
 	tdelete(source, &context->sources, by_handle);
-	while (source->unacknowledged)
+	while (source->unacknowledged && !context->conn.inherited)
 		pthread_cond_wait(&source->acknowledged, &context->lock);
 	pthread_mutex_unlock(&context->lock);
 	pthread_setcancelstate(cancellation, NULL);
@@ -53,6 +53,8 @@ static void *hold(struct context *context, uint32_t handle)
 static void acknowledge(struct ibv_context *verbs, struct event_source *source, uint32_t count)
 {
 	struct context *context = context_of(verbs);
+	if (context->conn.inherited)
+		return;
 	pthread_mutex_lock(&context->lock);
 	source->unacknowledged -= MIN(count, source->unacknowledged);
 	pthread_cond_signal(&source->acknowledged);

@@ -140,6 +140,20 @@ static inline struct rxed_conn *conn_of(struct ibv_context *context)
 	return &context_of(context)->conn;
 }
 
+// These take and release the lock of a queue. One that came through a fork may be held for good,
+// and guards nothing, since all use of the queue fails.
+static inline void lock_queue(struct ibv_context *context, pthread_mutex_t *lock)
+{
+	if (!conn_of(context)->inherited)
+		pthread_mutex_lock(lock);
+}
+
+static inline void unlock_queue(struct ibv_context *context, pthread_mutex_t *lock)
+{
+	if (!conn_of(context)->inherited)
+		pthread_mutex_unlock(lock);
+}
+
 // Returns the handle of an object that may be NULL. On another context the number could name
 // something else, so there it is one that names nothing.
 #define HANDLE_ON(owner, object) (!(object) ? 0 : (object)->context == (owner) ? (object)->handle : UINT32_MAX)

@@ -142,6 +142,8 @@ int req_notify_cq(struct ibv_cq *verbs, int solicited_only)
 static int next_poll(struct ibv_cq_ex *verbs)
 {
 	struct cq *cq = (struct cq *)verbs;
+	if (conn_of(verbs->context)->inherited)
+		return errno = EIO;
 	// A program may wait here, and post more, for as long as it likes before it ends the poll.
 	atomic_store_explicit(&cq->ring.header->head, cq->head, memory_order_release);
 	if (!waiting(cq)) {
@@ -169,7 +171,8 @@ static int start_poll(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr)
 
 static void end_poll(struct ibv_cq_ex *cq)
 {
-	unlock((struct cq *)cq);
+	if (!conn_of(cq->context)->inherited)
+		unlock((struct cq *)cq);
 }
 
 // Defines the function that reads one field of the current completion.

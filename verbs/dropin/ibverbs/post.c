@@ -149,7 +149,7 @@ int post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ibv_send_wr *
 	struct qp *qp = (struct qp *)verbs;
 	uint32_t count = 0;
 	int error = 0;
-	pthread_mutex_lock(&qp->send.lock);
+	lock_queue(verbs->context, &qp->send.lock);
 	for (; wr; wr = wr->next, count++) {
 		struct rxed_send_entry *entry = NULL;
 		if ((error = begin_send(qp, count, &entry)) || (error = put_send(qp, entry, wr))) {
@@ -158,7 +158,7 @@ int post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ibv_send_wr *
 		}
 	}
 	publish_sends(qp, count);
-	pthread_mutex_unlock(&qp->send.lock);
+	unlock_queue(verbs->context, &qp->send.lock);
 	return error;
 }
 
@@ -178,13 +178,13 @@ static int post_receives(struct ibv_context *context, struct work_queue *queue, 
                          struct ibv_recv_wr **bad_wr)
 {
 	int error = 0;
-	pthread_mutex_lock(&queue->lock);
+	lock_queue(context, &queue->lock);
 	uint32_t before = queue->tail;
 	while (wr && !(error = put_receive(context, queue, wr)))
 		wr = wr->next;
 	if (queue->tail != before)
 		queue->ring.header->tail = queue->tail;
-	pthread_mutex_unlock(&queue->lock);
+	unlock_queue(context, &queue->lock);
 	if (error)
 		*bad_wr = wr;
 	return error;
@@ -201,7 +201,7 @@ int post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr *
 	}
 	int error = post_receives(verbs->context, &qp->recv, wr, bad_wr);
 	// The device looks for receives when a message needs one, except that it must flush them.
-	if (status->state == IBV_QPS_ERR)
+	if (status->state == IBV_QPS_ERR && error != EIO)
 		ring_doorbell(&context_of(verbs->context)->doorbells, qp->worker, qp->doorbell);
 	return error;
 }

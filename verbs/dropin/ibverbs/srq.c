@@ -63,13 +63,13 @@ static int resize(struct srq *srq, uint32_t *depth)
 	struct rxed_resize_request request = {srq->verbs.handle, *depth};
 	struct rxed_queue_reply reply;
 	int fd;
-	pthread_mutex_lock(&queue->lock);
+	lock_queue(srq->verbs.context, &queue->lock);
 	int error = rxed_resize_srq(conn_of(srq->verbs.context), &request, &reply, RECEIVE_FD(&fd));
 	if (!error && !(error = move_ring(&srq->mapping, &queue->ring, fd, &reply.ring))) {
 		queue->head = queue->ring.header->head;
 		*depth = queue->ring.slots;
 	}
-	pthread_mutex_unlock(&queue->lock);
+	unlock_queue(srq->verbs.context, &queue->lock);
 	return error;
 }
 

@@ -21,24 +21,24 @@ int check_send_ops(enum ibv_qp_type type, uint64_t ops)
 static void start(struct ibv_qp_ex *verbs)
 {
 	struct qp *qp = (struct qp *)verbs;
-	pthread_mutex_lock(&qp->send.lock);
+	lock_queue(qp->verbs.context, &qp->send.lock);
 	qp->batch = (struct batch){0};
 }
 
 static void abort_batch(struct ibv_qp_ex *verbs)
 {
-	pthread_mutex_unlock(&((struct qp *)verbs)->send.lock);
+	unlock_queue(verbs->qp_base.context, &((struct qp *)verbs)->send.lock);
 }
 
 static int complete(struct ibv_qp_ex *verbs)
 {
 	struct qp *qp = (struct qp *)verbs;
-	int error = qp->batch.error;
+	int error = conn_of(qp->verbs.context)->lost ? EIO : qp->batch.error;
 	if (error)
 		errno = error;
 	else
 		publish_sends(qp, qp->batch.count);
-	pthread_mutex_unlock(&qp->send.lock);
+	unlock_queue(qp->verbs.context, &qp->send.lock);
 	return error;
 }
 
@@ -61,6 +61,8 @@ static void add(struct ibv_qp_ex *verbs, struct rxed_send_entry request)
 static struct rxed_send_entry *last(struct ibv_qp_ex *verbs)
 {
 	struct batch *batch = &((struct qp *)verbs)->batch;
+	if (conn_of(verbs->qp_base.context)->inherited)
+		batch->error = EIO;
 	if (!batch->error && !batch->last)
 		batch->error = rxed_refuse(EINVAL, "a setter came before any request; call a builder first");
 	return batch->error ? NULL : batch->last;

@@ -9,6 +9,17 @@ struct event {
 
 static pthread_cond_t acknowledged = PTHREAD_COND_INITIALIZER;
 
+// A broadcast can wait for earlier waiters to wake, which the parent's never do in a child.
+static void forget_waiters(void)
+{
+	pthread_cond_init(&acknowledged, NULL);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, forget_waiters);
+}
+
 // Reads an event, and returns its ID and holds that. It returns NULL with an errno of 0 if there is no
 // event after all, or if the ID is gone or has moved to another channel.
 //
@@ -42,7 +53,7 @@ void await_acknowledgements(struct id *id)
 	int cancellation;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
 	pthread_mutex_lock(&lock);
-	while (id->unacknowledged)
+	while (id->unacknowledged && !id->devices->at[0].conn->inherited)
 		pthread_cond_wait(&acknowledged, &lock);
 	pthread_mutex_unlock(&lock);
 	pthread_setcancelstate(cancellation, NULL);
