@@ -1,8 +1,10 @@
 package verbs
 
 import (
+	"errors"
 	"fmt"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/rxed/rxed/internal/abi"
@@ -40,6 +42,7 @@ type CQ struct {
 	mapping []byte // Nil once it is closed.
 	ring    abi.Ring
 	head    uint32
+	stale   error // Set while the device is on a ring that could not be mapped.
 }
 
 // CreateCQ makes a queue for at least depth completions. It must have room for all that its QPs
@@ -64,28 +67,38 @@ func (cq *CQ) Depth() int {
 	return int(cq.ring.Slots)
 }
 
-// Resize changes the depth, and keeps the completions that wait.
+// Resize changes the depth, and keeps the completions that wait. If this process cannot map the
+// new queue, polls and waits fail with that error until a Resize succeeds. Nothing is lost.
 func (cq *CQ) Resize(depth int) error {
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
-	return cq.dev.wrap("resize CQ", cq.resize(abi.ResizeCQ, depth, &cq.mapping, &cq.ring))
+	err := cq.resize(abi.ResizeCQ, depth, &cq.mapping, &cq.ring, &cq.stale)
+	if cq.stale != nil {
+		cq.waiters.wakeAll()
+	}
+	return cq.dev.wrap("resize CQ", err)
 }
 
 // resize moves a CQ or an SRQ, which the caller has locked, to the ring that the device makes.
-func (r *ref) resize(call abi.Call[abi.ResizeRequest, abi.QueueReply], depth int, mapping *[]byte, ring *abi.Ring) error {
+func (r *ref) resize(call abi.Call[abi.ResizeRequest, abi.QueueReply], depth int, mapping *[]byte, ring *abi.Ring, stale *error) error {
 	if *mapping == nil {
 		return ErrClosed
 	}
 	reply, fds, err := call.Exchange(r.dev.conn, abi.ResizeRequest{Handle: r.handle, Depth: count(depth)})
-	if err != nil {
-		return err
-	}
 	defer abi.CloseAll(fds...)
-	abi.Unmap(*mapping)
-	if *mapping, err = abi.Map(fds[0], reply.Ring.End()); err == nil {
-		*ring = reply.Ring.In(*mapping)
+	var moved []byte
+	if err == nil {
+		moved, err = abi.Map(fds[0], reply.Ring.End())
+	} else if _, refused := errors.AsType[*abi.Error](err); refused || !errors.Is(err, syscall.EMFILE) {
+		return err // With our own EMFILE the device has moved, and only the descriptor is missing.
 	}
-	return err
+	if err != nil {
+		*stale = fmt.Errorf("the queue is out of reach until it is resized again: %w", err)
+		return *stale
+	}
+	abi.Unmap(*mapping)
+	*mapping, *ring, *stale = moved, reply.Ring.In(moved), nil
+	return nil
 }
 
 // Poll moves the oldest completions into the slice and returns their number, which may be 0.
@@ -96,6 +109,9 @@ func (cq *CQ) Poll(into []Completion) (int, error) {
 	defer cq.mu.Unlock()
 	if cq.mapping == nil {
 		return 0, ErrClosed
+	}
+	if cq.stale != nil {
+		return 0, cq.stale
 	}
 	tail := cq.ring.Tail.Load()
 	if tail == cq.head {

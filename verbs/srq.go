@@ -23,6 +23,7 @@ type SRQ struct {
 	number  SRQN
 	mapping []byte
 	queue   workQueue
+	stale   error // As in a CQ. The queue's lock guards it.
 }
 
 // CreateSRQ makes a shared receive queue.
@@ -63,7 +64,7 @@ func (s *SRQ) PostRecv(requests ...RecvWR) error {
 	q := &s.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if err := q.usable(s.dev); err != nil {
+	if err := cmp.Or(q.usable(s.dev), s.stale); err != nil {
 		return err
 	}
 	return q.putReceives(requests)
@@ -75,13 +76,14 @@ func (s *SRQ) Arm(limit int) error {
 	return s.explain("arm SRQ", err)
 }
 
-// Resize changes the depth, and keeps the receives that are posted.
+// Resize changes the depth, and keeps the receives that are posted. If this process cannot map the
+// new queue, posts fail with that error until a Resize succeeds. Nothing is lost.
 func (s *SRQ) Resize(depth int) error {
 	q := &s.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	err := s.resize(abi.ResizeSRQ, depth, &s.mapping, &q.ring)
-	if q.closed = s.mapping == nil; !q.closed {
+	err := s.resize(abi.ResizeSRQ, depth, &s.mapping, &q.ring, &s.stale)
+	if err == nil {
 		q.head = q.ring.Head.Load()
 	}
 	return s.dev.wrap("resize SRQ", err)

@@ -50,13 +50,12 @@ int ibv_resize_cq(struct ibv_cq *verbs, int depth)
 {
 	struct cq *cq = (struct cq *)verbs;
 	struct rxed_resize_request request = {verbs->handle, depth};
-	struct rxed_queue_reply reply;
-	int fd;
+	struct rxed_queue_reply reply = {0};
+	int fd = -1;
 	lock_queue(verbs->context, &cq->lock);
 	lock_queue(verbs->context, &cq->arming);
 	int error = rxed_resize_cq(conn_of(verbs->context), &request, &reply, RECEIVE_FD(&fd));
-	if (!error)
-		error = move_ring(&cq->mapping, &cq->ring, fd, &reply.ring);
+	error = follow_resize(&cq->mapping, &cq->ring, error, fd, &reply);
 	verbs->cqe = cq->ring.slots;
 	unlock_queue(verbs->context, &cq->arming);
 	unlock_queue(verbs->context, &cq->lock);

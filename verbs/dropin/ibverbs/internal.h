@@ -49,6 +49,7 @@ struct context {
 struct ring {
 	struct rxed_ring_header *header; // NULL if there is no such ring.
 	uint32_t slots, stride;
+	bool stale; // A resize has moved the device to a ring that could not be mapped.
 };
 
 // A ring that the client posts to.
@@ -252,6 +253,8 @@ struct ring ring_in(const struct mapping *mapping, const struct rxed_ring_layout
 int map_shared(struct mapping *mapping, int fd, size_t size);
 void unmap_shared(struct mapping *mapping);
 int move_ring(struct mapping *mapping, struct ring *ring, int fd, const struct rxed_ring_layout *layout);
+int follow_resize(struct mapping *mapping, struct ring *ring, int error, int fd, const struct rxed_queue_reply *reply);
+int refuse_stale(void);
 void *abandon(struct ibv_context *context, uint32_t handle, struct mapping *mapping, void *object);
 
 // srq.c

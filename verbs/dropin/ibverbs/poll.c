@@ -6,14 +6,17 @@
 // How long a queue stays empty before a poll asks whether the daemon is alive, in nanoseconds.
 #define PATIENCE 100000000
 
+// The completions in a stale ring do not count: the device has copied them to the new one.
 static uint32_t waiting(const struct cq *cq)
 {
-	return atomic_load_explicit(&cq->ring.header->tail, memory_order_acquire) - cq->head;
+	return cq->ring.stale ? 0 : atomic_load_explicit(&cq->ring.header->tail, memory_order_acquire) - cq->head;
 }
 
 // Returns why no more completions will come to an empty queue, or 0.
 static int failure(struct cq *cq, struct context *context)
 {
+	if (cq->ring.stale)
+		return refuse_stale();
 	if (cq->ring.header->state && !waiting(cq))
 		return EOVERFLOW;
 	int64_t now = nanoseconds(CLOCK_MONOTONIC_COARSE);
@@ -129,6 +132,7 @@ int req_notify_cq(struct ibv_cq *verbs, int solicited_only)
 	if (!verbs->channel) // The event would have nowhere to go.
 		return 0;
 	pthread_mutex_lock(&cq->arming);
+	int error = cq->ring.stale ? refuse_stale() : 0;
 	uint32_t disarmed = 0;
 	if (solicited_only) // This must not narrow an earlier request.
 		atomic_compare_exchange_strong(&cq->ring.header->armed, &disarmed, RXED_ARMED_SOLICITED);
@@ -136,7 +140,7 @@ int req_notify_cq(struct ibv_cq *verbs, int solicited_only)
 		cq->ring.header->armed = RXED_ARMED_ANY;
 	pthread_mutex_unlock(&cq->arming);
 	atomic_thread_fence(memory_order_seq_cst); // The program's next poll comes after the request.
-	return 0;
+	return error;
 }
 
 static int next_poll(struct ibv_cq_ex *verbs)

@@ -14,7 +14,8 @@ struct ring ring_in(const struct mapping *mapping, const struct rxed_ring_layout
 {
 	if (!layout->slots)
 		return (struct ring){0};
-	return (struct ring){(void *)((char *)mapping->start + layout->offset), layout->slots, layout->stride};
+	void *header = (char *)mapping->start + layout->offset;
+	return (struct ring){.header = header, .slots = layout->slots, .stride = layout->stride};
 }
 
 // Takes over the descriptor.
@@ -44,6 +45,22 @@ int move_ring(struct mapping *mapping, struct ring *ring, int fd, const struct r
 		*ring = ring_in(mapping, layout);
 	}
 	return error;
+}
+
+// Ends a resize whose call returned error. If there is a reply, the device has left the old ring,
+// even though the new one's descriptor may not have arrived.
+int follow_resize(struct mapping *mapping, struct ring *ring, int error, int fd, const struct rxed_queue_reply *reply)
+{
+	if (!error)
+		error = move_ring(mapping, ring, fd, &reply->ring);
+	if (error && reply->handle)
+		ring->stale = true;
+	return error;
+}
+
+int refuse_stale(void)
+{
+	return rxed_refuse(EIO, "a resize moved the queue to memory that could not be mapped; resize it again");
 }
 
 // Ends the making of a queue that failed with errno, perhaps after the daemon had done its part.

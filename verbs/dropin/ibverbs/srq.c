@@ -61,11 +61,12 @@ static int resize(struct srq *srq, uint32_t *depth)
 {
 	struct work_queue *queue = &srq->queue;
 	struct rxed_resize_request request = {srq->verbs.handle, *depth};
-	struct rxed_queue_reply reply;
-	int fd;
+	struct rxed_queue_reply reply = {0};
+	int fd = -1;
 	lock_queue(srq->verbs.context, &queue->lock);
 	int error = rxed_resize_srq(conn_of(srq->verbs.context), &request, &reply, RECEIVE_FD(&fd));
-	if (!error && !(error = move_ring(&srq->mapping, &queue->ring, fd, &reply.ring))) {
+	error = follow_resize(&srq->mapping, &queue->ring, error, fd, &reply);
+	if (!error) {
 		queue->head = queue->ring.header->head;
 		*depth = queue->ring.slots;
 	}

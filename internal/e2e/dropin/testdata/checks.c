@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -467,6 +468,32 @@ static void fork_during_events(void)
 	assert(next_completion(l.cq).status == IBV_WC_SUCCESS && !rdma_resolve_route(id, 1000));
 }
 
+// Queues whose new rings are out of reach say so, and lose nothing once a resize succeeds.
+static void unmappable_resize(void)
+{
+	const int resources[] = {RLIMIT_NOFILE, RLIMIT_AS};
+	for (size_t i = 0; i < sizeof resources / sizeof *resources; i++) {
+		struct loop l = new_loop();
+		struct ibv_srq *srq = MUST(ibv_create_srq(l.pd, &(struct ibv_srq_init_attr){.attr = {1, 1, 0}}));
+		struct ibv_srq_attr deeper = {.max_wr = 2};
+		struct ibv_recv_wr *bad, receive = {0};
+		struct rlimit limit;
+		int expected = resources[i] == RLIMIT_AS ? ENOMEM : EMFILE;
+		assert(!ibv_post_srq_recv(srq, &receive, &bad) && !post_empty_write(&l, 1));
+		assert(!getrlimit(resources[i], &limit) && !setrlimit(resources[i], &(struct rlimit){0, limit.rlim_max}));
+		assert(ibv_resize_cq(l.cq, 2) == expected && ibv_modify_srq(srq, &deeper, IBV_SRQ_MAX_WR) == expected);
+		assert(!setrlimit(resources[i], &limit) && !post_empty_write(&l, 2));
+		assert(ibv_poll_cq(l.cq, 1, &(struct ibv_wc){0}) == -EIO && ibv_req_notify_cq(l.cq, 0) == EIO);
+		assert(ibv_post_srq_recv(srq, &receive, &bad) == EIO);
+
+		assert(!ibv_resize_cq(l.cq, 2) && !ibv_modify_srq(srq, &deeper, IBV_SRQ_MAX_WR));
+		assert(next_completion(l.cq).wr_id == 1 && next_completion(l.cq).wr_id == 2);
+		assert(!ibv_post_srq_recv(srq, &receive, &bad) && ibv_post_srq_recv(srq, &receive, &bad) == ENOMEM);
+		assert(!ibv_destroy_srq(srq));
+		free_loop(&l);
+	}
+}
+
 static void await_death(void)
 {
 	puts("waiting");
@@ -549,6 +576,7 @@ int main(int argc, char **argv)
 		CHECK(fork_within_poll),
 		CHECK(fork_within_batch),
 		CHECK(fork_during_events),
+		CHECK(unmappable_resize),
 		CHECK(death_while_polling),
 		CHECK(death_within_poll),
 		CHECK(death_while_sleeping),
