@@ -42,7 +42,8 @@ func (c *ConnConfig) check(qp *QP, dataLimit int) (abi.CMParams, error) {
 // is in RTS. Receives that are posted before the call are there before the peer can send.
 //
 // A refusal is a [*RejectError]. A host that is down fails with EHOSTUNREACH within seconds, and
-// one that stays silent with ETIMEDOUT after 17 s. After these, the QP can dial again.
+// one that stays silent with ETIMEDOUT after 17 s. After these, the QP can dial again. A failure
+// that comes after the peer has accepted may leave it in StateError, with its receives flushed.
 func (qp *QP) Dial(ctx context.Context, address string, c ConnConfig) (*Conn, error) {
 	conn, err := qp.dial(ctx, address, &c)
 	return conn, qp.dev.wrap("dial "+address, err)
@@ -76,6 +77,7 @@ func (qp *QP) dial(ctx context.Context, address string, c *ConnConfig) (_ *Conn,
 		return nil, err
 	}
 	if err = id.call(abi.CMEstablish); err != nil {
+		qp.flush() // It is live, and no Conn will ever stop it.
 		return nil, err
 	}
 	return newConn(id, qp, info, privateData(&response)), nil
@@ -85,16 +87,23 @@ func (qp *QP) dial(ctx context.Context, address string, c *ConnConfig) (_ *Conn,
 func (id *cmID) ready(qp *QP, offer abi.CMParams) error {
 	for _, state := range []QPState{StateInit, StateRTR, StateRTS} {
 		r, err := abi.CMQPAttr.Do(id.dev.conn, abi.CMQPAttrRequest{ID: id.handle, State: state})
-		if err != nil {
-			return err
+		if err == nil {
+			r.QP = qp.on(id.dev)
+			r.Attr.MaxReads, r.Attr.MaxPeerReads = min(r.Attr.MaxReads, offer.MaxReads), min(r.Attr.MaxPeerReads, offer.MaxPeerReads)
+			_, err = abi.ModifyQP.Do(id.dev.conn, r)
 		}
-		r.QP = qp.on(id.dev)
-		r.Attr.MaxReads, r.Attr.MaxPeerReads = min(r.Attr.MaxReads, offer.MaxReads), min(r.Attr.MaxPeerReads, offer.MaxPeerReads)
-		if _, err := abi.ModifyQP.Do(id.dev.conn, r); err != nil {
+		if err != nil {
+			if state == StateRTS { // In RTR it serves the peer already.
+				qp.flush()
+			}
 			return err
 		}
 	}
 	return nil
+}
+
+func (qp *QP) flush() {
+	_ = qp.Modify(QPAttr{State: StateError}, AttrState) // It fails only if the QP is closed or reset.
 }
 
 // A Conn is a connection that the connection manager has made between two QPs. When it ends, from
@@ -111,14 +120,10 @@ func newConn(id *cmID, qp *QP, info abi.CMInfo, data []byte) *Conn {
 	c := &Conn{id, qp, info, data, make(chan struct{})}
 	go func() {
 		_, _ = id.await(context.Background(), abi.CMDisconnected) // Whatever comes is the end.
-		c.flush()
+		c.qp.flush()
 		close(c.done)
 	}()
 	return c
-}
-
-func (c *Conn) flush() {
-	_ = c.qp.Modify(QPAttr{State: StateError}, AttrState) // It fails only if the QP is closed or reset.
 }
 
 // LocalAddr returns this end's address.
@@ -141,7 +146,7 @@ func (c *Conn) Disconnect(ctx context.Context) error {
 		return nil
 	default:
 	}
-	c.flush()
+	c.qp.flush()
 	if err := c.id.call(abi.CMDisconnect); err != nil && !errors.Is(err, ErrInvalid) { // That is from a Close.
 		return c.id.dev.wrap("disconnect", err)
 	}
@@ -159,7 +164,7 @@ func (c *Conn) Close() error {
 	select {
 	case <-c.done:
 	default:
-		c.flush() // Before the peer hears, so that it has the last ACK by then.
+		c.qp.flush() // Before the peer hears, so that it has the last ACK by then.
 	}
 	err := c.id.close()
 	if err == nil {

@@ -5,11 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/rxed/rxed/internal/abi"
+	"github.com/rxed/rxed/internal/testhost/rig"
 	"github.com/rxed/rxed/verbs"
 	"github.com/rxed/rxed/verbs/embedded"
 )
@@ -202,6 +205,57 @@ func TestDialFailsAndLeavesTheQPUsable(t *testing.T) {
 	_, err := abandoned.Accept(t.Context(), b.newQP(verbs.RC), verbs.ConnConfig{})
 	b.expectError(err, syscall.ECONNABORTED)
 	a.expectError(dial(t.Context(), "192.0.2.2:7", 0), verbs.ErrInvalid)
+}
+
+// refusing stands between one client and a daemon, and fails the requests that refuse picks.
+func refusing(t *testing.T, daemon rig.Daemon, refuse func(abi.Message) bool) rig.Daemon {
+	front, back := rig.Daemon{Socket: rig.SocketPath(t)}, daemon.Dial(t)
+	l := must(net.ListenUnix("unixpacket", &net.UnixAddr{Name: front.Socket}))
+	go func() {
+		defer back.Close()
+		defer l.Close()
+		client := abi.NewConn(must(l.AcceptUnix()))
+		defer client.Close()
+		for {
+			request, err := client.Read()
+			if err != nil {
+				return
+			}
+			reply := abi.Message{MessageHeader: abi.MessageHeader{Code: request.Code, Errno: uint32(syscall.ECONNABORTED)}}
+			if !refuse(request) {
+				check(back.Write(request))
+				reply = must(back.Read())
+			}
+			check(client.Write(reply))
+			abi.CloseAll(append(request.FDs, reply.FDs...)...)
+		}
+	}()
+	return front
+}
+
+func TestDialThatFailsLateStopsItsQP(t *testing.T) {
+	for name, refuse := range map[string]func(abi.Message) bool{
+		"establish": func(m abi.Message) bool { return m.Code == abi.CMEstablish.Code },
+		"RTS": func(m abi.Message) bool {
+			return m.Code == abi.CMQPAttr.Code && abi.Decode[abi.CMQPAttrRequest](m.Body).State == verbs.StateRTS
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			daemon := rig.Loopback(t, 1)
+			a, b := newStation(t, refusing(t, daemon, refuse).Open(t)), newStation(t, daemon.Open(t))
+			from, to := a.newQP(verbs.RC), b.newQP(verbs.RC)
+			wait := b.serveOne(must(b.Listen(verbs.RC, ":7")), func(r *verbs.ConnRequest) error {
+				_, err := r.Accept(t.Context(), to, verbs.ConnConfig{})
+				return err
+			})
+			_, err := from.Dial(t.Context(), "127.0.0.1:7", verbs.ConnConfig{})
+			a.expectError(err, syscall.ECONNABORTED)
+			if state := must(from.Query()).State; state != verbs.StateError {
+				t.Errorf("the QP is in %v", state)
+			}
+			b.expectError(wait(), syscall.ECONNREFUSED)
+		})
+	}
 }
 
 func TestListenerHoldsItsPortUntilClosed(t *testing.T) {

@@ -149,7 +149,7 @@ func (r *ConnRequest) accept(ctx context.Context, id *cmID, qp *QP, c *ConnConfi
 		_, err = id.await(ctx, abi.CMEstablished)
 	}
 	if err != nil { // The QP is live, and no Conn will ever stop it.
-		_ = qp.Modify(QPAttr{State: StateError}, AttrState)
+		qp.flush()
 	}
 	return err
 }
