@@ -53,7 +53,7 @@ func supervise(command, env []string, signals <-chan os.Signal) (int, error) {
 	for {
 		select {
 		case s := <-signals:
-			if !fromKeyboard(s) {
+			if !fromKeyboard(s, cmd.Process.Pid) {
 				_ = cmd.Process.Signal(s) // It fails only if the command has just ended.
 			}
 		case err := <-ended:
@@ -70,10 +70,20 @@ func supervise(command, env []string, signals <-chan os.Signal) (int, error) {
 
 // fromKeyboard reports whether a signal is one that the terminal has sent to the command as well.
 // Programs such as mpirun take a second one as the order to skip their clean-up.
-func fromKeyboard(s os.Signal) bool {
+func fromKeyboard(s os.Signal, command int) bool {
 	if s != unix.SIGINT && s != unix.SIGQUIT {
 		return false
 	}
-	foreground, err := unix.IoctlGetUint32(unix.Stdin, unix.TIOCGPGRP)
+	if group, err := unix.Getpgid(command); err != nil || group != unix.Getpgrp() {
+		return false
+	}
+	// The standard streams may all be redirected.
+	terminal, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		terminal = unix.Stdin // A sandbox may have a terminal and no such file.
+	} else {
+		defer unix.Close(terminal)
+	}
+	foreground, err := unix.IoctlGetUint32(terminal, unix.TIOCGPGRP)
 	return err == nil && int(foreground) == unix.Getpgrp()
 }

@@ -1,12 +1,15 @@
 package dropin
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/rxed/rxed/internal/dial"
 	"github.com/rxed/rxed/internal/testhost"
@@ -82,6 +85,43 @@ func TestSignalsArePassedOn(t *testing.T) {
 	if got := p.Stop(t); got != 42 {
 		t.Errorf("got status %d, want 42 from the command's handler", got)
 	}
+}
+
+// onTerminal starts a command in the foreground of a new terminal, which none of its standard
+// streams is. It returns the keyboard too.
+func onTerminal(t *testing.T, cmd *exec.Cmd) (*testhost.Process, *os.File) {
+	t.Helper()
+	keyboard := rig.Must(os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0))(t)
+	t.Cleanup(func() { keyboard.Close() })
+	rig.Check(t, unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))
+	number := rig.Must(unix.IoctlGetUint32(int(keyboard.Fd()), unix.TIOCGPTN))(t)
+	terminal := rig.Must(os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0))(t)
+	defer terminal.Close()
+	cmd.ExtraFiles, cmd.SysProcAttr = []*os.File{terminal}, &syscall.SysProcAttr{Setsid: true, Setctty: true, Ctty: 3}
+	return testhost.Local.StartCmd(t, cmd), keyboard
+}
+
+const countInterrupts = `trap 'echo got INT' INT; trap 'exit 0' TERM; echo waiting; while :; do sleep 0.05; done`
+
+func TestCtrlCArrivesOnce(t *testing.T) {
+	p, keyboard := onTerminal(t, alone(t, rxe(t), "run", "--", "sh", "-c", countInterrupts))
+	p.WaitFor(t, "waiting")
+	p.Signal(t, syscall.SIGSTOP) // Two signals that come together count as one.
+	rig.Must(keyboard.WriteString("\x03"))(t)
+	p.WaitFor(t, "got INT")
+	p.Signal(t, syscall.SIGCONT)
+	p.Stop(t)
+	if n := strings.Count(p.Output(), "got INT"); n != 1 {
+		t.Errorf("it arrived %d times", n)
+	}
+}
+
+func TestCtrlCReachesACommandThatLeftTheForeground(t *testing.T) {
+	testhost.NeedTool(t, "setsid")
+	p, keyboard := onTerminal(t, alone(t, rxe(t), "run", "--", "setsid", "sh", "-c", countInterrupts))
+	p.WaitFor(t, "waiting")
+	rig.Must(keyboard.WriteString("\x03"))(t)
+	p.WaitFor(t, "got INT")
 }
 
 func TestInstalledLibrariesAreFoundOrMissed(t *testing.T) {
