@@ -55,13 +55,14 @@ func queryDevice(conn *abi.Conn, index int) (DeviceInfo, error) {
 		Name: r.Name.String(), Interface: r.Interface.String(), GUID: r.GUID, Workers: int(r.Workers), Up: r.Up, MTU: r.MTU,
 		MaxQueueDepth: abi.MaxQueueDepth, MaxCQDepth: abi.MaxCQDepth, MaxSGE: abi.MaxSGE, MaxInline: abi.MaxInline, MaxReads: abi.MaxReads,
 	}
-	used := 0
-	for i, entry := range r.GIDs {
-		if info.GIDs = append(info.GIDs, entry.GID.Addr()); info.GIDs[i].IsValid() {
-			used = i + 1
-		}
+	used := len(r.GIDs)
+	for used > 0 && r.GIDs[used-1].GID == (abi.GID{}) {
+		used--
 	}
-	info.GIDs = info.GIDs[:used]
+	info.GIDs = make([]netip.Addr, used)
+	for i := range info.GIDs {
+		info.GIDs[i] = r.GIDs[i].GID.Addr()
+	}
 	return info, nil
 }
 

@@ -187,8 +187,8 @@ func (qp *QP) Connect(local, remote Endpoint) error {
 	if t == RC || t == XRCInitiator {
 		toRTS |= AttrTimeout | AttrRetryCount | AttrRNRRetry | AttrMaxReads
 	}
-	now, err := qp.Query()
-	if err == nil && now.State == StateReset {
+	state, err := qp.state()
+	if err == nil && state == StateReset {
 		err = qp.start()
 	}
 	if a.State = StateRTR; err == nil {
@@ -201,6 +201,20 @@ func (qp *QP) Connect(local, remote Endpoint) error {
 		return fmt.Errorf("connect QP %d to %v: %w", qp.number, remote.GID, err)
 	}
 	return nil
+}
+
+// state reads the QP's state from shared memory, if it has any.
+func (qp *QP) state() (QPState, error) {
+	if qp.config.Type == XRCTarget {
+		attr, err := qp.Query()
+		return attr.State, err
+	}
+	qp.send.mu.Lock()
+	defer qp.send.mu.Unlock()
+	if err := qp.send.usable(qp.dev); err != nil {
+		return 0, err
+	}
+	return QPState(qp.send.ring.State.Load()), nil
 }
 
 // smaller returns the smaller of two limits, of which 0 is none.

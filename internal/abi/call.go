@@ -1,7 +1,6 @@
 package abi
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -90,25 +89,6 @@ func (c Call[Request, Reply]) Exchange(conn *Conn, request Request, fds ...int) 
 		return reply, nil, &Error{syscall.Errno(m.Errno), string(m.Body)}
 	}
 	return Decode[Reply](m.Body), m.FDs, nil
-}
-
-// Encode returns the bytes of a structure of this package.
-func Encode[T comparable](v T) []byte {
-	b, err := binary.Append(nil, binary.NativeEndian, &v)
-	if err != nil {
-		panic(err) // T has no fixed layout.
-	}
-	return b
-}
-
-// Decode reads a structure of this package. Missing bytes are zero and extra ones are ignored.
-func Decode[T comparable](b []byte) (v T) {
-	whole := make([]byte, binary.Size(&v))
-	copy(whole, b)
-	if _, err := binary.Decode(whole, binary.NativeEndian, &v); err != nil {
-		panic(err) // T has no fixed layout.
-	}
-	return v
 }
 
 // A Message is a request or a reply.

@@ -18,6 +18,30 @@ func TestMessagesMayGrow(t *testing.T) {
 	}
 }
 
+func TestAnyByteButZeroIsTrue(t *testing.T) {
+	raw := Encode(ModifyRequest{Attr: QPAttr{MaxPeerReads: 9, NotifyDrained: true}})
+	raw[slices.Index(raw, 1)] = 2
+	if got := Decode[ModifyRequest](raw).Attr; got != (QPAttr{MaxPeerReads: 9, NotifyDrained: true}) {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestPointersAreNotDecoded(t *testing.T) {
+	defer func() {
+		if recover() == nil {
+			t.Error("it did not panic")
+		}
+	}()
+	Decode[struct{ Names [1]string }](nil)
+}
+
+func TestDecodeDoesNotAllocate(t *testing.T) {
+	raw := Encode(DeviceReply{Up: true})
+	if n := testing.AllocsPerRun(10, func() { Decode[DeviceReply](raw) }); n != 0 {
+		t.Errorf("it made %v allocations", n)
+	}
+}
+
 func TestParseEventAgreesWithEncode(t *testing.T) {
 	want := Event{Kind: EventAsync, Type: 15, Cause: 9, Handle: 0x01020304}
 	if got := ParseEvent(Encode(want)); got != want {
