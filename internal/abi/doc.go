@@ -19,4 +19,18 @@ const (
 	MaxQPs        = 1 << 16 // Of one connection.
 	MaxGIDs       = 64
 	MaxReads      = 128
+
+	MaxGroups       = 256 // Multicast groups.
+	MaxGroupMembers = 256 // QPs in one group, on each worker.
+)
+
+// What one user may have on all devices of a daemon together, as far as ibv_query_device tells.
+const (
+	UserQPs  = 1 << 15
+	UserSRQs = 1 << 12
+	UserAHs  = 1 << 16
+	UserMWs  = 1 << 16
+	UserMRs  = 1 << 18
+	UserCQs  = 1 << 15
+	UserPDs  = 1 << 16
 )

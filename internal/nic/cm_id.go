@@ -275,8 +275,8 @@ func (id *cmID) join(r abi.CMGroupRequest) (_ abi.Empty, err error) {
 		return abi.Empty{}, abi.Refuse(unix.EINVAL, "%v is not a multicast group of the same IP version as %v; use one in 224.0.0.0/4 or ff00::/8", group, info.Source.Addr())
 	case id.groups[group] != nil:
 		return abi.Empty{}, abi.Refuse(unix.EADDRINUSE, "the ID has joined %v already; leave it first", group)
-	case len(id.groups) == maxGroups:
-		return abi.Empty{}, abi.Refuse(unix.ENOMEM, "the ID has joined %d groups; leave some", maxGroups)
+	case len(id.groups) == abi.MaxGroups:
+		return abi.Empty{}, abi.Refuse(unix.ENOMEM, "the ID has joined %d groups; leave some", abi.MaxGroups)
 	}
 	leave := func() {}
 	if !r.SendOnly {

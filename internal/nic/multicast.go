@@ -11,12 +11,6 @@ import (
 	"github.com/rxed/rxed/transport/ib"
 )
 
-// The limits on multicast, for one device.
-const (
-	maxGroups       = 256
-	maxGroupMembers = 256 // On each worker.
-)
-
 // A workerSet has a bit for each worker.
 type workerSet uint64
 
@@ -33,8 +27,8 @@ func (s *session) attachMulticast(r abi.MulticastRequest) (abi.Empty, error) {
 		return abi.Empty{}, abi.Refuse(unix.EINVAL, "%v is not a multicast address; use one in 224.0.0.0/4 or ff00::/8", group)
 	case q.groups[group] != nil:
 		return abi.Empty{}, nil
-	case members[group] == 0 && len(members) == maxGroups, len(w.groups[group]) == maxGroupMembers:
-		return abi.Empty{}, abi.Refuse(unix.ENOMEM, "the device has %d groups of %d QPs at most; detach some", maxGroups, maxGroupMembers)
+	case members[group] == 0 && len(members) == abi.MaxGroups, len(w.groups[group]) == abi.MaxGroupMembers:
+		return abi.Empty{}, abi.Refuse(unix.ENOMEM, "the device has %d groups of %d QPs at most; detach some", abi.MaxGroups, abi.MaxGroupMembers)
 	}
 	leave, err := s.dev.link.Join(group)
 	if err != nil {

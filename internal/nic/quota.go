@@ -38,14 +38,14 @@ var limits = [resourceMappings]struct {
 	max  int64
 }{
 	resourceCMIDs:       {"cm_ids", 1 << 16},
-	resourceQPs:         {"qps", 1 << 15},
-	resourceSRQs:        {"srqs", 1 << 12},
-	resourceAHs:         {"ahs", 1 << 16},
-	resourceMWs:         {"mws", 1 << 16},
-	resourceMRs:         {"mrs", 1 << 18},
-	resourceCQs:         {"cqs", 1 << 15},
+	resourceQPs:         {"qps", abi.UserQPs},
+	resourceSRQs:        {"srqs", abi.UserSRQs},
+	resourceAHs:         {"ahs", abi.UserAHs},
+	resourceMWs:         {"mws", abi.UserMWs},
+	resourceMRs:         {"mrs", abi.UserMRs},
+	resourceCQs:         {"cqs", abi.UserCQs},
 	resourceXRCDs:       {"xrcds", 1 << 10},
-	resourcePDs:         {"pds", 1 << 16},
+	resourcePDs:         {"pds", abi.UserPDs},
 	resourceChannels:    {"channels", 1 << 12},
 	resourceConnections: {"connections", 1 << 10},
 	resourceMemory:      {"memory_bytes", 64 << 30}, // Queues and allocated regions.

@@ -138,7 +138,7 @@ func tag(name string) string { return "struct rxed_" + snake(name) }
 var (
 	// oneWord holds the names whose capitals mislead, and one that C has taken.
 	oneWord = strings.NewReplacer("PKey", "Pkey", "QKey", "Qkey", "RKey", "Rkey", "GIDs", "Gids", "QPs", "Qps", "IPv", "Ipv",
-		"CMQP", "CmQp", "Errno", "Error")
+		"SRQs", "Srqs", "AHs", "Ahs", "MWs", "Mws", "MRs", "Mrs", "CQs", "Cqs", "PDs", "Pds", "CMQP", "CmQp", "Errno", "Error")
 	wordEnd    = regexp.MustCompile(`([a-z0-9])([A-Z])`)
 	acronymEnd = regexp.MustCompile(`([A-Z])([A-Z][a-z])`)
 )
