@@ -25,7 +25,7 @@ type (
 	SendFlags = ib.SendFlags
 	// A Status says how a work request ended.
 	Status = ib.Status
-	// A Cause is the exact reason for an error. Package ib has a constant for each.
+	// A Cause is the exact reason for an error. Its text names the remedy.
 	Cause = ib.Cause
 	// A CompletionOp says what kind of request completed.
 	CompletionOp = ib.CompletionOp
@@ -89,6 +89,40 @@ const (
 	StatusRemoteOperation      = ib.StatusRemoteOperation
 	StatusRetryExceeded        = ib.StatusRetryExceeded
 	StatusRNRRetryExceeded     = ib.StatusRNRRetryExceeded
+)
+
+// The causes of a failed [Completion], QP or [Event]. More may be added.
+const (
+	CauseNone               = ib.CauseNone
+	CauseRequested          = ib.CauseRequested
+	CauseMalformedRequest   = ib.CauseMalformedRequest
+	CauseUnsupportedOp      = ib.CauseUnsupportedOp
+	CauseMessageTooLong     = ib.CauseMessageTooLong
+	CauseAtomicSize         = ib.CauseAtomicSize
+	CauseNoReadDepth        = ib.CauseNoReadDepth
+	CauseLocalKey           = ib.CauseLocalKey
+	CauseBind               = ib.CauseBind
+	CauseInvalidate         = ib.CauseInvalidate
+	CauseNoAnswer           = ib.CauseNoAnswer
+	CausePeerNotReady       = ib.CausePeerNotReady
+	CauseBadResponse        = ib.CauseBadResponse
+	CausePeerRefusedRequest = ib.CausePeerRefusedRequest
+	CausePeerRefusedAccess  = ib.CausePeerRefusedAccess
+	CausePeerFailed         = ib.CausePeerFailed
+	CauseOpcodeSequence     = ib.CauseOpcodeSequence
+	CauseOperationDisabled  = ib.CauseOperationDisabled
+	CauseTooManyReads       = ib.CauseTooManyReads
+	CauseMisalignedAtomic   = ib.CauseMisalignedAtomic
+	CausePacketLength       = ib.CausePacketLength
+	CauseReceiveTooSmall    = ib.CauseReceiveTooSmall
+	CauseRemoteKey          = ib.CauseRemoteKey
+	CauseXRCDomain          = ib.CauseXRCDomain
+	CauseXRCNoSRQ           = ib.CauseXRCNoSRQ
+	CauseXRCSRQState        = ib.CauseXRCSRQState
+	CauseXRCSRQChanged      = ib.CauseXRCSRQChanged
+	CauseCQOverrun          = ib.CauseCQOverrun
+	CauseCorruptQueue       = ib.CauseCorruptQueue
+	CauseInjected           = ib.CauseInjected
 )
 
 // The kinds of [Completion].
