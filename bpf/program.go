@@ -26,7 +26,7 @@ import (
 
 // Limits of a program.
 const (
-	MaxWorkers   = 256
+	MaxWorkers   = 256 // What Load takes. rxed itself runs at most 64.
 	MaxQueues    = 1024
 	MaxAddresses = 2048 // Unicast addresses and multicast groups together.
 	MaxNetworks  = 4096 // Allowed source networks.
