@@ -17,6 +17,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"sync"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
@@ -38,6 +39,9 @@ type Program struct {
 	objects steerObjects
 	link    link.Link
 	workers int
+
+	mu    sync.Mutex
+	usual netip.Addr // The program's usual_address.
 }
 
 // Counters say what became of the frames that the program saw.
@@ -140,15 +144,29 @@ func (p *Program) SetSocket(queue, worker, fd int) error {
 
 // AddAddress starts to steer the packets for a unicast address or a multicast group.
 func (p *Program) AddAddress(ip netip.Addr) error {
-	if err := p.objects.Addresses.Put(ip.As16(), uint8(1)); err != nil {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	err := p.objects.Addresses.Put(ip.As16(), uint8(1))
+	if v4 := ip.Unmap(); err == nil && !p.usual.IsValid() && v4.Is4() && !v4.IsMulticast() {
+		p.usual, err = v4, p.objects.UsualAddress.Set(v4.As4())
+	}
+	if err != nil {
 		return fmt.Errorf("steer packets for %v: %w", ip, err)
 	}
 	return nil
 }
 
 // RemoveAddress leaves the packets for an address to the kernel, whether or not it was added.
-func (p *Program) RemoveAddress(ip netip.Addr) error {
-	if err := p.objects.Addresses.Delete(ip.As16()); err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
+func (p *Program) RemoveAddress(ip netip.Addr) (err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if ip.Unmap() == p.usual {
+		p.usual, err = netip.Addr{}, p.objects.UsualAddress.Set([4]byte{})
+	}
+	if err == nil {
+		err = p.objects.Addresses.Delete(ip.As16())
+	}
+	if err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
 		return fmt.Errorf("stop steering packets for %v: %w", ip, err)
 	}
 	return nil

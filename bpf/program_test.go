@@ -118,6 +118,20 @@ func TestRemovedAddressIsPassed(t *testing.T) {
 	if got := verdict(t, p, frame(local4)); got != passed {
 		t.Errorf("verdict %d, want %d", got, passed)
 	}
+	if got := verdict(t, p, frame(netip.IPv4Unspecified())); got != passed {
+		t.Errorf("for 0.0.0.0: verdict %d, want %d", got, passed)
+	}
+}
+
+func TestEveryIPv4AddressIsTaken(t *testing.T) {
+	p, second := load(t), local4.Next()
+	check(t, errors.Join(p.AddAddress(local4), p.AddAddress(second)))
+	for _, ip := range []netip.Addr{local4, second} {
+		if verdict(t, p, frame(ip)) == passed {
+			t.Errorf("a packet for %v went to the kernel", ip)
+		}
+		check(t, p.RemoveAddress(ip))
+	}
 }
 
 func TestAnotherProgramIsNeverDisplaced(t *testing.T) {

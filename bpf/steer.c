@@ -57,6 +57,10 @@ struct counters {
 const volatile __u32 workers = 1;
 const volatile __u32 check_source = 0; // If it stays 0, the verifier removes the check.
 
+// One of the IPv4 addresses below, or 0. Packets for it save the lookup, which costs more than all
+// the rest of the program.
+volatile __be32 usual_address;
+
 // Indexed by queue * workers + worker, since a socket only takes frames of its own queue.
 struct {
 	__uint(type, BPF_MAP_TYPE_XSKMAP);
@@ -100,11 +104,11 @@ static __always_inline __u32 qp_worker(struct udphdr *udp, void *end)
 // Each of the following returns the worker for a packet, or KERNEL, or NOBODY. None tests a packet
 // pointer for NULL or adds a variable to one, which the verifier allows only with CAP_PERFMON.
 
-static __always_inline int udp_worker(struct udphdr *udp, void *end, struct address *destination)
+static __always_inline int udp_worker(struct udphdr *udp, void *end, struct address *destination, int usual)
 {
 	if ((void *)(udp + 1) > end || udp->dest != bpf_htons(ROCE_PORT))
 		return KERNEL;
-	if (!bpf_map_lookup_elem(&addresses, destination))
+	if (!usual && !bpf_map_lookup_elem(&addresses, destination))
 		return KERNEL;
 	return qp_worker(udp, end);
 }
@@ -117,7 +121,7 @@ static __always_inline int ipv4_worker(struct iphdr *ip, void *end)
 	if (ip->ihl != sizeof(*ip) / 4 || ip->frag_off & bpf_htons(IP_FRAGMENT_BITS))
 		return KERNEL;
 	struct address destination = { { 0, 0, bpf_htonl(0xffff), ip->daddr } };
-	int worker = udp_worker((void *)(ip + 1), end, &destination);
+	int worker = udp_worker((void *)(ip + 1), end, &destination, ip->daddr && ip->daddr == usual_address);
 	if (!check_source || worker == KERNEL)
 		return worker;
 	struct network source = { WHOLE_PREFIX, 4, { { ip->saddr } } };
@@ -130,7 +134,7 @@ static __always_inline int ipv6_worker(struct ipv6hdr *ip, void *end)
 		return KERNEL;
 	struct address destination;
 	__builtin_memcpy(&destination, &ip->daddr, sizeof(destination));
-	int worker = udp_worker((void *)(ip + 1), end, &destination);
+	int worker = udp_worker((void *)(ip + 1), end, &destination, 0);
 	if (!check_source || worker == KERNEL)
 		return worker;
 	struct network source = { .prefix_bits = WHOLE_PREFIX, .version = 6 };

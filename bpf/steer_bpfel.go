@@ -16,13 +16,14 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	steerMapAddresses   = "addresses"
-	steerMapAllowed     = "allowed"
-	steerMapCounts      = "counts"
-	steerMapSockets     = "sockets"
-	steerProgRxedSteer  = "rxed_steer"
-	steerVarCheckSource = "check_source"
-	steerVarWorkers     = "workers"
+	steerMapAddresses    = "addresses"
+	steerMapAllowed      = "allowed"
+	steerMapCounts       = "counts"
+	steerMapSockets      = "sockets"
+	steerProgRxedSteer   = "rxed_steer"
+	steerVarCheckSource  = "check_source"
+	steerVarUsualAddress = "usual_address"
+	steerVarWorkers      = "workers"
 )
 
 // loadSteer returns the embedded CollectionSpec for steer.
@@ -84,8 +85,9 @@ type steerMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type steerVariableSpecs struct {
-	CheckSource *ebpf.VariableSpec `ebpf:"check_source"`
-	Workers     *ebpf.VariableSpec `ebpf:"workers"`
+	CheckSource  *ebpf.VariableSpec `ebpf:"check_source"`
+	UsualAddress *ebpf.VariableSpec `ebpf:"usual_address"`
+	Workers      *ebpf.VariableSpec `ebpf:"workers"`
 }
 
 // steerObjects contains all objects after they have been loaded into the kernel.
@@ -127,8 +129,9 @@ func (m *steerMaps) Close() error {
 //
 // It can be passed to loadSteerObjects or ebpf.CollectionSpec.LoadAndAssign.
 type steerVariables struct {
-	CheckSource *ebpf.Variable `ebpf:"check_source"`
-	Workers     *ebpf.Variable `ebpf:"workers"`
+	CheckSource  *ebpf.Variable `ebpf:"check_source"`
+	UsualAddress *ebpf.Variable `ebpf:"usual_address"`
+	Workers      *ebpf.Variable `ebpf:"workers"`
 }
 
 // steerPrograms contains all programs after they have been loaded into the kernel.
