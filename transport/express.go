@@ -7,7 +7,7 @@ import (
 
 // This file has the short cuts for streams of one-packet messages on a healthy RC connection. Each
 // tests up front that nothing special applies, and then does what the general code would have
-// done. Nothing depends on them but speed.
+// done. Nothing depends on them but speed, and a test compares the two ways.
 
 // steady reports whether a new request could leave at once.
 func (r *requester) steady() bool {

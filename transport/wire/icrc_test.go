@@ -6,7 +6,10 @@ import (
 	"testing"
 )
 
-func TestFastICRCMatchesPortableAtEveryLength(t *testing.T) {
+func TestFastICRCMatchesPortableAtEveryLength(t *testing.T) { checkICRCs(t) }
+
+func checkICRCs(t *testing.T) {
+	t.Helper()
 	random := rand.NewChaCha8([32]byte{})
 	for _, ipSize := range []int{ipv4Size, ipv6Size} {
 		for _, ipStart := range []int{ethernetSize, ethernetSize + vlanSize} {
