@@ -81,7 +81,7 @@ func (r *rig) fail(t *testing.T, reason string) {
 
 func expectSane(t *testing.T, r Result) {
 	t.Helper()
-	if strings.HasSuffix(r.Test, "-lat") {
+	if r.Test.IsLatency() {
 		if l := r.Latency; r.Bandwidth != nil || l.Min <= 0 || !slices.IsSorted([]float64{l.Min, l.P50, l.P99, l.P999, l.Max}) {
 			t.Errorf("latency %+v, bandwidth %+v", l, r.Bandwidth)
 		}
@@ -90,7 +90,7 @@ func expectSane(t *testing.T, r Result) {
 	}
 }
 
-func short(test string) Config {
+func short(test Test) Config {
 	c := Defaults(test)
 	c.Timeout = 18 // A busy machine must not use up the retries.
 	if c.Iterations = 150; !c.atomic() {
@@ -112,17 +112,17 @@ var variants = map[string]func(*Config){
 	"idle QPs":   func(c *Config) { c.IdleQPs = 10 },
 	"events":     func(c *Config) { c.Events = true },
 	"registered": func(c *Config) { c.Registered, c.Inline = true, 0 },
-	"swap":       func(c *Config) { c.Atomic = compareSwap },
-	"UC":         func(c *Config) { c.Connection = uc },
-	"UD":         func(c *Config) { c.Connection = ud },
-	"UD QPs":     func(c *Config) { c.Connection, c.QPs, c.Bidirectional = ud, 2, true },
-	"XRC":        func(c *Config) { c.Connection = xrc },
-	"XRC QPs":    func(c *Config) { c.Connection, c.QPs, c.Bidirectional = xrc, 3, true },
+	"swap":       func(c *Config) { c.Atomic = CompareSwap },
+	"UC":         func(c *Config) { c.Connection = UC },
+	"UD":         func(c *Config) { c.Connection = UD },
+	"UD QPs":     func(c *Config) { c.Connection, c.QPs, c.Bidirectional = UD, 2, true },
+	"XRC":        func(c *Config) { c.Connection = XRC },
+	"XRC QPs":    func(c *Config) { c.Connection, c.QPs, c.Bidirectional = XRC, 3, true },
 	"CM":         func(c *Config) { c.Managed = true },
 	"CM QPs":     func(c *Config) { c.Managed, c.QPs, c.IdleQPs, c.Bidirectional = true, 3, 2, true },
-	"CM UC":      func(c *Config) { c.Managed, c.Connection = true, uc },
-	"CM UD":      func(c *Config) { c.Managed, c.Connection, c.IdleQPs = true, ud, 1 },
-	"CM XRC":     func(c *Config) { c.Managed, c.Connection, c.IdleQPs = true, xrc, 1 },
+	"CM UC":      func(c *Config) { c.Managed, c.Connection = true, UC },
+	"CM UD":      func(c *Config) { c.Managed, c.Connection, c.IdleQPs = true, UD, 1 },
+	"CM XRC":     func(c *Config) { c.Managed, c.Connection, c.IdleQPs = true, XRC, 1 },
 }
 
 func TestEveryTestWithEveryFlag(t *testing.T) {
@@ -131,7 +131,7 @@ func TestEveryTestWithEveryFlag(t *testing.T) {
 			for _, verify := range []bool{false, true} {
 				c := short(test)
 				c.Verify = verify
-				if change(&c); c.Check() != nil || c.Atomic == compareSwap && !c.atomic() {
+				if change(&c); c.Check() != nil || c.Atomic == CompareSwap && !c.atomic() {
 					continue
 				}
 				t.Run(fmt.Sprintf("%s/%s/verify=%v", test, name, verify), func(t *testing.T) {
@@ -151,9 +151,10 @@ func TestEveryTestWithEveryFlag(t *testing.T) {
 
 func TestAllSizes(t *testing.T) {
 	for _, tc := range []struct {
-		test, connection string
-		sizes            int
-	}{{"write-lat", rc, 23}, {"send-bw", ud, 12}} {
+		test       Test
+		connection Connection
+		sizes      int
+	}{{WriteLatency, RC, 23}, {SendBandwidth, UD, 12}} {
 		c := Defaults(tc.test)
 		c.AllSizes, c.Connection, c.Iterations = true, tc.connection, 1
 		results := newRig(t, c).succeed(t)
@@ -164,7 +165,7 @@ func TestAllSizes(t *testing.T) {
 }
 
 func TestEachSizeGetsItsOwnManagedConnections(t *testing.T) {
-	c := Defaults("write-bw")
+	c := Defaults(WriteBandwidth)
 	c.Managed, c.AllSizes, c.Iterations, c.QPs = true, true, 1, 2
 	r := newRig(t, c)
 	var conns [2]int
@@ -183,7 +184,7 @@ func TestEachSizeGetsItsOwnManagedConnections(t *testing.T) {
 }
 
 func TestVerifyReusesSlots(t *testing.T) {
-	for _, test := range []string{"send-bw", "write-bw", "read-bw", "atomic-bw"} {
+	for _, test := range []Test{SendBandwidth, WriteBandwidth, ReadBandwidth, AtomicBandwidth} {
 		c := short(test)
 		c.Verify, c.Iterations = true, maxSlots+10
 		if r := newRig(t, c).succeed(t)[0]; r.Iterations != maxSlots+10 {
@@ -193,7 +194,7 @@ func TestVerifyReusesSlots(t *testing.T) {
 }
 
 func TestManyQPs(t *testing.T) {
-	c := short("write-bw")
+	c := short(WriteBandwidth)
 	c.QPs, c.SendDepth, c.Iterations, c.Verify = 1000, 2, 5, true
 	if r := newRig(t, c).succeed(t)[0]; r.Iterations != 5000 {
 		t.Errorf("%d iterations", r.Iterations)
@@ -203,12 +204,12 @@ func TestManyQPs(t *testing.T) {
 func TestVerifyCatchesOneWrongByte(t *testing.T) {
 	const victim = 200 // Past the warm-up.
 	for _, test := range Tests() {
-		for _, connection := range []string{rc, ud} {
+		for _, connection := range []Connection{RC, UD} {
 			c := short(test)
 			if c.Verify, c.Connection = true, connection; c.Check() != nil {
 				continue
 			}
-			t.Run(test+"/"+connection, func(t *testing.T) {
+			t.Run(fmt.Sprintf("%s/%s", test, connection), func(t *testing.T) {
 				r := newRig(t, c)
 				origin := client
 				if c.fetches() {
@@ -228,7 +229,7 @@ func TestVerifyCatchesOneWrongByte(t *testing.T) {
 }
 
 func TestVerifyCatchesStaleData(t *testing.T) {
-	c := short("read-bw")
+	c := short(ReadBandwidth)
 	c.Verify, c.Iterations = true, maxSlots
 	r := newRig(t, c)
 	r.ends[server].connected = func(s *stage) {
@@ -242,7 +243,7 @@ func TestVerifyCatchesStaleData(t *testing.T) {
 }
 
 func TestVerifyChecksTheTargetOfAnAtomic(t *testing.T) {
-	c := short("atomic-bw")
+	c := short(AtomicBandwidth)
 	c.Verify = true
 	r := newRig(t, c)
 	r.ends[client].connected = func(s *stage) {
@@ -261,8 +262,8 @@ func deafen(t *testing.T) func(*stage) {
 }
 
 func TestLostDatagramsAreReported(t *testing.T) {
-	c := short("send-bw")
-	c.Connection, c.QPs, c.Verify = ud, 2, true
+	c := short(SendBandwidth)
+	c.Connection, c.QPs, c.Verify = UD, 2, true
 	r := newRig(t, c)
 	r.ends[server].connected = func(s *stage) { deafen(t)(s); s.lossWait = time.Second }
 	if result := r.succeed(t)[0]; result.Lost != 150 || result.Iterations != 300 {
@@ -271,14 +272,18 @@ func TestLostDatagramsAreReported(t *testing.T) {
 }
 
 func TestLossEndsARun(t *testing.T) {
-	for _, tc := range []struct{ test, connection, reason string }{
-		{"send-bw", uc, "all 150 messages were lost"},
-		{"send-lat", ud, "message 0 or its answer was lost"},
-		{"write-lat", uc, "message 0 or its answer was lost"},
-		{"write-bw", uc, "may have been lost"},
-		{"write-bw", rc, verbs.StatusRetryExceeded.Error()},
+	for _, tc := range []struct {
+		test       Test
+		connection Connection
+		reason     string
+	}{
+		{SendBandwidth, UC, "all 150 messages were lost"},
+		{SendLatency, UD, "message 0 or its answer was lost"},
+		{WriteLatency, UC, "message 0 or its answer was lost"},
+		{WriteBandwidth, UC, "may have been lost"},
+		{WriteBandwidth, RC, verbs.StatusRetryExceeded.Error()},
 	} {
-		t.Run(tc.test+"/"+tc.connection, func(t *testing.T) {
+		t.Run(fmt.Sprintf("%s/%s", tc.test, tc.connection), func(t *testing.T) {
 			c := short(tc.test)
 			c.Connection, c.Verify, c.Timeout = tc.connection, true, 8
 			r := newRig(t, c)
@@ -292,7 +297,7 @@ func TestLossEndsARun(t *testing.T) {
 
 func TestOneEndsSettingsFailBoth(t *testing.T) {
 	for reason, change := range map[string]func(*Config){
-		"the test is ": func(c *Config) { *c = Defaults("write-bw") },
+		"the test is ": func(c *Config) { *c = Defaults(WriteBandwidth) },
 		"-s is ":       func(c *Config) { c.Size++ },
 		"--verify is ": func(c *Config) { c.Verify = true },
 		"-R is ":       func(c *Config) { c.Managed = true },
@@ -300,20 +305,20 @@ func TestOneEndsSettingsFailBoth(t *testing.T) {
 		"-I is 5000":   func(c *Config) { c.Inline = 5000 },
 		"no GID 60":    func(c *Config) { c.GIDIndex = 60 },
 	} {
-		r := newRig(t, short("send-bw"))
+		r := newRig(t, short(SendBandwidth))
 		change(&r.ends[server].Config)
 		r.fail(t, reason)
 	}
 }
 
 func TestDatagramAboveTheMTUIsRefused(t *testing.T) {
-	c := short("send-bw")
-	c.Connection, c.Size, c.MTU = ud, 1025, 1024
+	c := short(SendBandwidth)
+	c.Connection, c.Size, c.MTU = UD, 1025, 1024
 	newRig(t, c).fail(t, "a datagram holds the path MTU, 1024")
 }
 
 func TestCancellingOneEndStopsBoth(t *testing.T) {
-	for _, test := range []string{"send-bw", "write-bw", "write-lat", "read-lat"} {
+	for _, test := range []Test{SendBandwidth, WriteBandwidth, WriteLatency, ReadLatency} {
 		for _, who := range []role{client, server} {
 			c := short(test)
 			c.Duration = time.Hour
@@ -330,7 +335,7 @@ func TestCancellingOneEndStopsBoth(t *testing.T) {
 }
 
 func TestStrangerOnTheStream(t *testing.T) {
-	r := newRig(t, short("send-bw"))
+	r := newRig(t, short(SendBandwidth))
 	go func() { _, _ = io.Copy(io.Discard, r.conns[client]) }()
 	go fmt.Fprintln(r.conns[client], "GET / HTTP/1.0")
 	if err := r.ends[server].run(t.Context(), r.conns[server]); err == nil || !strings.Contains(err.Error(), "is not rxeperf") {
@@ -377,17 +382,17 @@ func TestResultArithmetic(t *testing.T) {
 		client: {Completed: 2e6, Elapsed: time.Second, RoundTrips: Latency{P50: 8}},
 		server: {Completed: 1e6, Elapsed: 2 * time.Second},
 	}
-	result := func(test string) Result {
+	result := func(test Test) Result {
 		r, err := (&stage{end: &end{Config: Defaults(test)}, size: 1000}).result(tallies)
 		if err != nil {
 			t.Fatal(err)
 		}
 		return r
 	}
-	if r := result("write-bw"); math.Abs(r.Gbps-20) > 1e-9 || r.Mpps != 2.5 {
+	if r := result(WriteBandwidth); math.Abs(r.Gbps-20) > 1e-9 || r.Mpps != 2.5 {
 		t.Errorf("both directions give %+v, want 20 Gb/s and 2.5 Mpps", r.Bandwidth)
 	}
-	if send, read := result("send-lat").P50, result("read-lat").P50; send != 4 || read != 8 {
+	if send, read := result(SendLatency).P50, result(ReadLatency).P50; send != 4 || read != 8 {
 		t.Errorf("a round trip of 8 us gives %v for send and %v for read", send, read)
 	}
 }

@@ -11,23 +11,61 @@ import (
 	"github.com/rxed/rxed/verbs"
 )
 
-// Tests lists the names of the tests.
-func Tests() []string {
-	return []string{"send-bw", "send-lat", "write-bw", "write-lat", "read-bw", "read-lat", "atomic-bw", "atomic-lat"}
+// A Test is an operation and what is measured of it. Its value is rxeperf's subcommand.
+type Test string
+
+// The tests.
+const (
+	SendBandwidth   Test = "send-bw"
+	SendLatency     Test = "send-lat"
+	WriteBandwidth  Test = "write-bw"
+	WriteLatency    Test = "write-lat"
+	ReadBandwidth   Test = "read-bw"
+	ReadLatency     Test = "read-lat"
+	AtomicBandwidth Test = "atomic-bw"
+	AtomicLatency   Test = "atomic-lat"
+)
+
+// Tests lists the tests.
+func Tests() []Test {
+	return []Test{SendBandwidth, SendLatency, WriteBandwidth, WriteLatency, ReadBandwidth, ReadLatency, AtomicBandwidth, AtomicLatency}
 }
+
+// IsLatency reports whether the test measures latency. The others measure bandwidth.
+func (t Test) IsLatency() bool { return strings.HasSuffix(string(t), "-lat") }
+
+// A Connection is the transport that a test runs on.
+type Connection string
+
+// The transports.
+const (
+	RC  Connection = "RC"
+	UC  Connection = "UC"
+	UD  Connection = "UD"
+	XRC Connection = "XRC"
+)
+
+// An Atomic is the operation of the atomic tests.
+type Atomic string
+
+// The atomic operations.
+const (
+	FetchAdd    Atomic = "FETCH_AND_ADD"
+	CompareSwap Atomic = "CMP_AND_SWAP"
+)
 
 // Config describes one end of a run. Start from [Defaults]. Comments give rxeperf's flags, which
 // errors refer to.
 type Config struct {
 	// Both ends must agree on these.
-	Test          string
+	Test          Test
 	Size          int           // -s, in bytes. 0 is the test's default.
 	AllSizes      bool          // -a: each power of two from 2 bytes to 8 MiB.
 	Iterations    int           // -n, for each QP.
 	Duration      time.Duration // -D. If set, it takes the place of Iterations.
 	Bidirectional bool          // -b
-	Connection    string        // -c: RC, UC, UD or XRC.
-	Atomic        string        // -A: FETCH_AND_ADD or CMP_AND_SWAP.
+	Connection    Connection    // -c
+	Atomic        Atomic        // -A
 	// -q, and --idle-qps: more QPs that are connected and never used.
 	QPs, IdleQPs int
 	Verify       bool // --verify
@@ -50,43 +88,40 @@ type Config struct {
 }
 
 // Defaults returns the settings that a test has without flags.
-func Defaults(test string) Config {
+func Defaults(test Test) Config {
 	c := Config{
-		Test: test, Iterations: 1000, Connection: rc, Atomic: fetchAdd, QPs: 1,
+		Test: test, Iterations: 1000, Connection: RC, Atomic: FetchAdd, QPs: 1,
 		SendDepth: 128, RecvDepth: 512, Inline: 236, Timeout: 14, GIDIndex: -1,
 	}
-	if test == "write-bw" {
+	if test == WriteBandwidth {
 		c.Iterations = 5000
 	}
 	return c
 }
 
 const (
-	rc, uc, ud, xrc       = "RC", "UC", "UD", "XRC"
-	fetchAdd, compareSwap = "FETCH_AND_ADD", "CMP_AND_SWAP"
-
 	atomicSize  = 8
 	largestSize = 8 << 20 // Of -a.
 	maxLanes    = 1 << 15
 )
 
 func (c *Config) op() verbs.Op {
-	switch verb, _, _ := strings.Cut(c.Test, "-"); {
+	switch verb, _, _ := strings.Cut(string(c.Test), "-"); {
 	case verb == "send":
 		return verbs.OpSend
 	case verb == "write":
 		return verbs.OpWrite
 	case verb == "read":
 		return verbs.OpRead
-	case c.Atomic == compareSwap:
+	case c.Atomic == CompareSwap:
 		return verbs.OpCompareSwap
 	}
 	return verbs.OpFetchAdd
 }
 
-func (c *Config) latency() bool  { return strings.HasSuffix(c.Test, "-lat") }
-func (c *Config) atomic() bool   { return strings.HasPrefix(c.Test, "atomic-") }
-func (c *Config) reliable() bool { return c.Connection == rc || c.Connection == xrc }
+func (c *Config) latency() bool  { return c.Test.IsLatency() }
+func (c *Config) atomic() bool   { return strings.HasPrefix(string(c.Test), "atomic-") }
+func (c *Config) reliable() bool { return c.Connection == RC || c.Connection == XRC }
 
 // fetches reports whether the data flows to the end that posts.
 func (c *Config) fetches() bool { return c.atomic() || c.op() == verbs.OpRead }
@@ -98,8 +133,8 @@ func (c *Config) pingPong() bool { return c.latency() && !c.fetches() }
 func (c *Config) Check() error {
 	return cmp.Or(
 		oneOf("the test", c.Test, Tests()...),
-		oneOf("-c", c.Connection, rc, uc, ud, xrc),
-		oneOf("-A", c.Atomic, fetchAdd, compareSwap),
+		oneOf("-c", c.Connection, RC, UC, UD, XRC),
+		oneOf("-A", c.Atomic, FetchAdd, CompareSwap),
 		within("-s", c.Size, 0, verbs.MaxMessage),
 		within("-n", c.Iterations, 1, 1<<40),
 		within("-q", c.QPs, 1, maxLanes),
@@ -119,9 +154,9 @@ func (c *Config) checkCombination() error {
 		return errors.New("-a and -s both set the size; leave one out")
 	case c.atomic() && (c.AllSizes || c.Size != 0 && c.Size != atomicSize):
 		return errors.New("an atomic is always 8 bytes; leave out -s and -a")
-	case c.Connection == ud && c.op() != verbs.OpSend:
+	case c.Connection == UD && c.op() != verbs.OpSend:
 		return errors.New("UD can only send; use send-bw or send-lat, or another -c")
-	case c.Connection == uc && c.fetches():
+	case c.Connection == UC && c.fetches():
 		return errors.New("UC has no READ or atomics; use -c RC or -c XRC")
 	case c.latency() && c.Bidirectional:
 		return errors.New("-b is for bandwidth tests; leave it out")
@@ -131,7 +166,7 @@ func (c *Config) checkCombination() error {
 		return errors.New("with -R the connection manager chooses the path MTU; leave out -m")
 	case c.Managed && c.Timeout == 0:
 		return errors.New("with -R the ACK timer cannot be off; give -u 1 to 31")
-	case c.Events && c.Test == "write-lat":
+	case c.Events && c.Test == WriteLatency:
 		return errors.New("write-lat watches memory and gets no events; leave out -e")
 	}
 	return nil
@@ -152,11 +187,15 @@ func (c *Config) checkLimits(d *verbs.DeviceInfo) error {
 	)
 }
 
-func oneOf(name, value string, choices ...string) error {
+func oneOf[T ~string](name string, value T, choices ...T) error {
 	if slices.Contains(choices, value) {
 		return nil
 	}
-	return fmt.Errorf("%s is %q; use one of %s", name, value, strings.Join(choices, ", "))
+	names := make([]string, len(choices))
+	for i, choice := range choices {
+		names[i] = string(choice)
+	}
+	return fmt.Errorf("%s is %q; use one of %s", name, value, strings.Join(names, ", "))
 }
 
 func within(name string, value, least, most int) error {
@@ -169,7 +208,7 @@ func within(name string, value, least, most int) error {
 // sizes returns the sizes to measure on a path.
 func (c *Config) sizes(mtu verbs.MTU) (sizes []int, err error) {
 	largest := largestSize
-	if c.Connection == ud {
+	if c.Connection == UD {
 		largest = int(mtu)
 	}
 	switch {
@@ -178,7 +217,7 @@ func (c *Config) sizes(mtu verbs.MTU) (sizes []int, err error) {
 			sizes = append(sizes, size)
 		}
 		return sizes, nil
-	case c.Connection == ud && c.Size > largest:
+	case c.Connection == UD && c.Size > largest:
 		return nil, fmt.Errorf("-s is %d but a datagram holds the path MTU, %d, at most; lower -s", c.Size, mtu)
 	case c.Size != 0:
 		return []int{c.Size}, nil
@@ -193,7 +232,7 @@ func (c *Config) sizes(mtu verbs.MTU) (sizes []int, err error) {
 // terms returns the settings that both ends must agree on, by flag.
 func (c *Config) terms() map[string]string {
 	return map[string]string{
-		"the test": c.Test, "-c": c.Connection, "-A": c.Atomic, "-D": c.Duration.String(),
+		"the test": string(c.Test), "-c": string(c.Connection), "-A": string(c.Atomic), "-D": c.Duration.String(),
 		"-s": fmt.Sprint(c.Size), "-a": fmt.Sprint(c.AllSizes), "-n": fmt.Sprint(c.Iterations),
 		"-b": fmt.Sprint(c.Bidirectional), "-q": fmt.Sprint(c.QPs),
 		"--idle-qps": fmt.Sprint(c.IdleQPs), "--verify": fmt.Sprint(c.Verify), "-R": fmt.Sprint(c.Managed),

@@ -25,10 +25,10 @@ type wiring struct {
 
 // createLanes makes the QPs: first those that carry traffic, then the idle ones.
 func (s *stage) createLanes(config verbs.QPConfig) (err error) {
-	config.Type = map[string]verbs.QPType{rc: verbs.RC, uc: verbs.UC, ud: verbs.UD, xrc: verbs.XRCInitiator}[s.Connection]
+	config.Type = map[Connection]verbs.QPType{RC: verbs.RC, UC: verbs.UC, UD: verbs.UD, XRC: verbs.XRCInitiator}[s.Connection]
 	config.QKey = qKey
 	var domain *verbs.XRCD
-	if s.Connection == xrc {
+	if s.Connection == XRC {
 		if domain, err = s.dev.OpenXRCD(nil); s.own(domain, err) != nil {
 			return err
 		}
@@ -86,7 +86,7 @@ func (s *stage) connect() error {
 	switch path := (verbs.Path{Source: s.local.GID, Dest: s.remote.GID}); {
 	case s.Managed:
 		err = s.managedLanes(theirs)
-	case s.Connection == ud:
+	case s.Connection == UD:
 		err = s.addressLanes(path, theirs)
 	default:
 		err = s.connectLanes(path, mine.PSN, theirs)

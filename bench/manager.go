@@ -35,7 +35,7 @@ func (s *stage) managedLanes(theirs wiring) error {
 
 // dials reports whether the end of a role dials. An XRC connection and a UD lookup serve one
 // direction only, so there both do.
-func (s *stage) dials(r role) bool { return r == client || s.Connection == xrc || s.Connection == ud }
+func (s *stage) dials(r role) bool { return r == client || s.Connection == XRC || s.Connection == UD }
 
 // listen takes a free port of the connection manager, if the other end is going to dial.
 func (s *stage) listen() (port uint16, err error) {
@@ -54,7 +54,7 @@ func (s *stage) connConfig() verbs.ConnConfig {
 }
 
 func (s *stage) dial(l *lane, address string) error {
-	if s.Connection == ud {
+	if s.Connection == UD {
 		to, _, err := s.pd.Lookup(s.ctx, address, nil)
 		if err != nil {
 			return err
@@ -74,7 +74,7 @@ func (s *stage) answer(l *lane) error {
 	if err != nil {
 		return fmt.Errorf("wait for the %v to dial: %w", s.peer.role, err)
 	}
-	if s.Connection == ud {
+	if s.Connection == UD {
 		return request.Answer(l.target, nil)
 	}
 	return s.own(request.Accept(s.ctx, l.target, s.connConfig()))

@@ -25,7 +25,7 @@ type memory struct {
 }
 
 func (s *stage) layOut() {
-	if s.Connection == ud {
+	if s.Connection == UD {
 		s.header = verbs.GRHSize
 	}
 	s.stride = (s.header + s.size + cacheLine - 1) &^ (cacheLine - 1)

@@ -8,7 +8,7 @@ import (
 
 // A Result is the outcome for one size. It has either a Bandwidth or a Latency.
 type Result struct {
-	Test       string `json:"test"`
+	Test       Test   `json:"test"`
 	Bytes      int    `json:"bytes"`
 	Iterations uint64 `json:"iterations"`         // Of all QPs and both directions.
 	Verified   bool   `json:"verified,omitempty"` // The bytes were checked.

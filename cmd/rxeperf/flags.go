@@ -30,8 +30,8 @@ func (o *options) define(f *pflag.FlagSet) {
 	f.IntVarP(&o.Iterations, "iters", "n", o.Iterations, "`N` messages on each QP")
 	f.Float64VarP(&o.seconds, "duration", "D", 0, "run for `SECONDS` instead")
 	f.BoolVarP(&o.Bidirectional, "bidirectional", "b", false, "send both ways, and report the sum")
-	f.StringVarP(&o.Connection, "connection", "c", o.Connection, "`TYPE` of QP: RC, UC, UD or XRC")
-	f.StringVarP(&o.Atomic, "atomic_type", "A", o.Atomic, "`TYPE` of atomic: FETCH_AND_ADD or CMP_AND_SWAP")
+	f.StringVarP((*string)(&o.Connection), "connection", "c", string(o.Connection), "`TYPE` of QP: RC, UC, UD or XRC")
+	f.StringVarP((*string)(&o.Atomic), "atomic_type", "A", string(o.Atomic), "`TYPE` of atomic: FETCH_AND_ADD or CMP_AND_SWAP")
 	f.IntVarP(&o.QPs, "qp", "q", o.QPs, "`N` QPs that carry traffic")
 	f.IntVar(&o.IdleQPs, "idle-qps", 0, "connect `N` more QPs and leave them idle")
 	f.BoolVarP(&o.Managed, "rdma_cm", "R", false, "connect the QPs through the connection manager")
@@ -72,6 +72,7 @@ func (o *options) finish(f *pflag.FlagSet) error {
 		return errors.New("--embedded uses no daemon; leave out --socket and -d")
 	}
 	o.Duration = time.Duration(o.seconds * float64(time.Second))
-	o.Connection, o.Atomic = strings.ToUpper(o.Connection), strings.ToUpper(o.Atomic)
+	o.Connection = bench.Connection(strings.ToUpper(string(o.Connection)))
+	o.Atomic = bench.Atomic(strings.ToUpper(string(o.Atomic)))
 	return o.Check()
 }

@@ -30,6 +30,7 @@ func main() {
 }
 
 func command() *cobra.Command {
+	var names []string
 	root := &cobra.Command{
 		Use:     "rxeperf",
 		Short:   "Measure RDMA bandwidth and latency between two hosts",
@@ -43,20 +44,21 @@ func command() *cobra.Command {
 		Args:               cobra.ArbitraryArgs,
 		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
 		RunE: func(*cobra.Command, []string) error {
-			return errors.New("name a test: " + strings.Join(bench.Tests(), ", "))
+			return errors.New("name a test: " + strings.Join(names, ", "))
 		},
 	}
 	for _, test := range bench.Tests() {
+		names = append(names, string(test))
 		root.AddCommand(testCommand(test))
 	}
 	return root
 }
 
-func testCommand(test string) *cobra.Command {
+func testCommand(test bench.Test) *cobra.Command {
 	o := options{Config: bench.Defaults(test)}
-	verb, kind, _ := strings.Cut(test, "-")
+	verb, kind, _ := strings.Cut(string(test), "-")
 	cmd := &cobra.Command{
-		Use:   test + " [flags] [SERVER]",
+		Use:   string(test) + " [flags] [SERVER]",
 		Short: fmt.Sprintf("Measure %s %s; without SERVER, serve one run", verb, map[string]string{"bw": "bandwidth", "lat": "latency"}[kind]),
 		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {

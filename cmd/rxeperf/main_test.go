@@ -135,14 +135,15 @@ func TestThroughDaemons(t *testing.T) {
 	b, daemon := withDaemon(t, hostB)
 
 	for _, test := range bench.Tests() {
-		t.Run(test, func(t *testing.T) {
+		name := string(test)
+		t.Run(name, func(t *testing.T) {
 			keys := []string{"gbps", "mpps"}
-			if strings.HasSuffix(test, "-lat") {
+			if test.IsLatency() {
 				keys = []string{"p50_us", "p99_us", "max_us"}
 			}
-			server, client := startBoth(t, a, b, test+" -n 20 --verify --json -u 18")
-			expectFigures(t, client, test, keys...)
-			expectFigures(t, server, test, keys...)
+			server, client := startBoth(t, a, b, name+" -n 20 --verify --json -u 18")
+			expectFigures(t, client, name, keys...)
+			expectFigures(t, server, name, keys...)
 		})
 	}
 	t.Run("connection manager", func(t *testing.T) {

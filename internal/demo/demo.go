@@ -22,16 +22,21 @@ const (
 
 // A trial is one run of a test: verified and counted, or else timed.
 type trial struct {
-	test   string
+	test   bench.Test
 	size   int
 	verify bool
 }
 
 var (
-	checks       = []trial{{"send-bw", large, true}, {"write-bw", large, true}, {"read-bw", large, true}, {"atomic-bw", word, true}}
+	checks = []trial{
+		{bench.SendBandwidth, large, true}, {bench.WriteBandwidth, large, true},
+		{bench.ReadBandwidth, large, true}, {bench.AtomicBandwidth, word, true},
+	}
 	measurements = []trial{
-		{test: "send-lat", size: small}, {test: "write-lat", size: small}, {test: "read-lat", size: small}, {test: "atomic-lat", size: word},
-		{test: "send-bw", size: large}, {test: "write-bw", size: large}, {test: "read-bw", size: large}, {test: "write-bw", size: small},
+		{test: bench.SendLatency, size: small}, {test: bench.WriteLatency, size: small},
+		{test: bench.ReadLatency, size: small}, {test: bench.AtomicLatency, size: word},
+		{test: bench.SendBandwidth, size: large}, {test: bench.WriteBandwidth, size: large},
+		{test: bench.ReadBandwidth, size: large}, {test: bench.WriteBandwidth, size: small},
 	}
 )
 
@@ -74,7 +79,7 @@ func show(ctx context.Context, hosts pair, out io.Writer) error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", t.test, err)
 		}
-		fmt.Fprintf(out, "%-7s %d messages of %d bytes, every byte verified\n", strings.TrimSuffix(r.Test, "-bw"), r.Iterations, r.Bytes)
+		fmt.Fprintf(out, "%-7s %d messages of %d bytes, every byte verified\n", strings.TrimSuffix(string(r.Test), "-bw"), r.Iterations, r.Bytes)
 	}
 	const row = "%-11s %6v %10s %10s %8s %8s"
 	fmt.Fprintf(out, "\n"+row+"\n", "test", "bytes", "median us", "99% us", "Gb/s", "Mmsg/s")

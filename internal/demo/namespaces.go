@@ -114,7 +114,7 @@ func (h *host) awaitDaemon(ctx context.Context) error {
 }
 
 func (n *namespaces) run(ctx context.Context, t trial) (result bench.Result, err error) {
-	args := []string{t.test, "--json", "-s", strconv.Itoa(t.size)}
+	args := []string{string(t.test), "--json", "-s", strconv.Itoa(t.size)}
 	if t.verify {
 		args = append(args, "--verify", "-n", strconv.Itoa(verifiedMessages))
 	} else {
