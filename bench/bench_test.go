@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -82,10 +83,10 @@ func (r *rig) fail(t *testing.T, reason string) {
 func expectSane(t *testing.T, r Result) {
 	t.Helper()
 	if r.Test.IsLatency() {
-		if l := r.Latency; r.Bandwidth != nil || l.Min <= 0 || !slices.IsSorted([]float64{l.Min, l.P50, l.P99, l.P999, l.Max}) {
+		if l := r.Latency; r.Bandwidth != (Bandwidth{}) || l.Min <= 0 || !slices.IsSorted([]float64{l.Min, l.P50, l.P99, l.P999, l.Max}) {
 			t.Errorf("latency %+v, bandwidth %+v", l, r.Bandwidth)
 		}
-	} else if b := r.Bandwidth; r.Latency != nil || b.Gbps <= 0 || b.PeakGbps < b.Gbps || math.Abs(b.Mpps*float64(r.Bytes)*8e-3/b.Gbps-1) > 1e-9 {
+	} else if b := r.Bandwidth; r.Latency != (Latency{}) || b.Gbps <= 0 || b.PeakGbps < b.Gbps || math.Abs(b.Mpps*float64(r.Bytes)*8e-3/b.Gbps-1) > 1e-9 {
 		t.Errorf("bandwidth %+v of %d bytes, latency %+v", b, r.Bytes, r.Latency)
 	}
 }
@@ -373,6 +374,26 @@ func TestHistogramMatchesExactFigures(t *testing.T) {
 	} {
 		if math.Abs(pair[0]/pair[1]-1) > 0.004 {
 			t.Errorf("got %v, want %v, in %+v", pair[0], pair[1], got)
+		}
+	}
+}
+
+func TestResultJSONHasOnlyWhatWasMeasured(t *testing.T) {
+	for want, r := range map[string]Result{
+		`{"test":"send-bw","bytes":8,"iterations":9,"verified":true,"gbps":1,"peak_gbps":2,"mpps":3,"lost":4}`: {
+			Test: SendBandwidth, Bytes: 8, Iterations: 9, Verified: true, Bandwidth: Bandwidth{1, 2, 3, 4},
+		},
+		`{"test":"read-bw","bytes":0,"iterations":0,"gbps":0,"peak_gbps":0,"mpps":0}`: {Test: ReadBandwidth},
+		`{"test":"read-lat","bytes":2,"iterations":1,"min_us":1,"p50_us":2,"p99_us":3,"p999_us":4,"max_us":5,"avg_us":6,"stdev_us":0}`: {
+			Test: ReadLatency, Bytes: 2, Iterations: 1, Latency: Latency{1, 2, 3, 4, 5, 6, 0},
+		},
+	} {
+		if got, err := json.Marshal(r); err != nil || string(got) != want {
+			t.Errorf("got %s, %v; want %s", got, err, want)
+		}
+		var back Result
+		if err := json.Unmarshal([]byte(want), &back); err != nil || back != r {
+			t.Errorf("%s reads back as %+v, %v", want, back, err)
 		}
 	}
 }

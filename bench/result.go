@@ -1,19 +1,39 @@
 package bench
 
 import (
+	"encoding/json"
 	"fmt"
 
 	"github.com/rxed/rxed/verbs"
 )
 
-// A Result is the outcome for one size. It has either a Bandwidth or a Latency.
+// A Result is the outcome for one size. A latency test leaves its Bandwidth zero, and a bandwidth
+// test its Latency.
 type Result struct {
 	Test       Test   `json:"test"`
 	Bytes      int    `json:"bytes"`
 	Iterations uint64 `json:"iterations"`         // Of all QPs and both directions.
 	Verified   bool   `json:"verified,omitempty"` // The bytes were checked.
-	*Bandwidth
-	*Latency
+	Bandwidth
+	Latency
+}
+
+// MarshalJSON leaves out the figures that the test does not measure.
+func (r Result) MarshalJSON() ([]byte, error) {
+	object := struct {
+		Test       Test   `json:"test"`
+		Bytes      int    `json:"bytes"`
+		Iterations uint64 `json:"iterations"`
+		Verified   bool   `json:"verified,omitempty"`
+		*Bandwidth
+		*Latency
+	}{Test: r.Test, Bytes: r.Bytes, Iterations: r.Iterations, Verified: r.Verified}
+	if r.Test.IsLatency() {
+		object.Latency = &r.Latency
+	} else {
+		object.Bandwidth = &r.Bandwidth
+	}
+	return json.Marshal(object)
 }
 
 // Bandwidth counts the payload of completed requests, less any that were lost.
@@ -44,9 +64,9 @@ func (s *stage) result(tallies [2]tally) (Result, error) {
 	r := Result{Test: s.Test, Bytes: s.size, Iterations: tallies[client].Completed + tallies[server].Completed, Verified: s.Verify}
 	switch {
 	case s.pingPong():
-		r.Latency = new(tallies[client].RoundTrips.half())
+		r.Latency = tallies[client].RoundTrips.half()
 	case s.latency():
-		r.Latency = &tallies[client].RoundTrips
+		r.Latency = tallies[client].RoundTrips
 	default:
 		if r.Bandwidth = s.bandwidth(tallies); r.Lost == r.Iterations {
 			return r, fmt.Errorf("all %d messages were lost; look for drops with rxe stats at both ends", r.Lost)
@@ -56,7 +76,7 @@ func (s *stage) result(tallies [2]tally) (Result, error) {
 }
 
 // bandwidth adds up the two directions.
-func (s *stage) bandwidth(tallies [2]tally) *Bandwidth {
+func (s *stage) bandwidth(tallies [2]tally) Bandwidth {
 	var b Bandwidth
 	gigabits := float64(s.size) * 8 / 1e9
 	for from, t := range tallies {
@@ -73,5 +93,5 @@ func (s *stage) bandwidth(tallies [2]tally) *Bandwidth {
 		b.Mpps += rate / 1e6
 		b.Lost += t.Completed - delivered
 	}
-	return &b
+	return b
 }

@@ -57,8 +57,8 @@ func TestBadFlagsAreRefusedInOneLine(t *testing.T) {
 }
 
 func TestColumns(t *testing.T) {
-	bandwidth := bench.Result{Bytes: 64, Iterations: 7, Bandwidth: &bench.Bandwidth{Gbps: 8.388608, PeakGbps: 16.777216, Mpps: 1.5}}
-	latency := bench.Result{Bytes: 2, Iterations: 7, Latency: &bench.Latency{Min: 1, Max: 2, P50: 3, Mean: 4, StdDev: 5, P99: 6, P999: 7}}
+	bandwidth := bench.Result{Test: bench.SendBandwidth, Bytes: 64, Iterations: 7, Bandwidth: bench.Bandwidth{Gbps: 8.388608, PeakGbps: 16.777216, Mpps: 1.5}}
+	latency := bench.Result{Test: bench.SendLatency, Bytes: 2, Iterations: 7, Latency: bench.Latency{Min: 1, Max: 2, P50: 3, Mean: 4, StdDev: 5, P99: 6, P999: 7}}
 	for _, tc := range []struct {
 		result      bench.Result
 		gigabits    bool

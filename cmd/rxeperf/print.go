@@ -40,13 +40,13 @@ func (p *printer) result(r bench.Result) {
 		_, err = io.WriteString(p.out, row)
 	}
 	p.started, p.err = true, cmp.Or(p.err, err)
-	if r.Bandwidth != nil && r.Lost > 0 {
+	if r.Lost > 0 {
 		fmt.Fprintf(p.notes, "rxeperf: %d of %d messages were lost and are left out of the rates; a deeper -r may help\n", r.Lost, r.Iterations)
 	}
 }
 
 func (p *printer) columns(r bench.Result) (header, row string) {
-	if r.Latency != nil {
+	if r.Test.IsLatency() {
 		return latencyHeader, fmt.Sprintf(latencyRow, r.Bytes, r.Iterations, r.Min, r.Max, r.P50, r.Mean, r.StdDev, r.P99, r.P999)
 	}
 	unit, scale := "MB", mebibytesInGigabit

@@ -89,7 +89,7 @@ func show(ctx context.Context, hosts pair, out io.Writer) error {
 			return fmt.Errorf("%s: %w", t.test, err)
 		}
 		median, tail, gbps, mpps := "-", "-", "-", "-"
-		if r.Latency != nil {
+		if r.Test.IsLatency() {
 			median, tail = fmt.Sprintf("%.1f", r.P50), fmt.Sprintf("%.1f", r.P99)
 		} else {
 			gbps, mpps = fmt.Sprintf("%.2f", r.Gbps), fmt.Sprintf("%.3f", r.Mpps)
