@@ -1,7 +1,7 @@
 // Package bench measures bandwidth and latency between two devices, through package verbs alone.
 // It is what rxeperf runs.
 //
-// The two ends of a run share a stream, usually from [Accept] and [Dial]. One calls [Server] and
+// The two ends of a run share a stream, such as a TCP connection. One calls [Server] and
 // the other [Client], with the same [Config]. Both get the same results, and if either fails, both
 // return an error that says why.
 package bench

@@ -85,10 +85,10 @@ func run(ctx context.Context, o *options, args []string) error {
 		if !o.json {
 			fmt.Fprintf(os.Stderr, "Waiting for a client on TCP port %d\n", o.port)
 		}
-		conn, err = bench.Accept(ctx, o.port)
+		conn, err = acceptClient(ctx, o.port)
 	} else {
 		end = bench.Client
-		conn, err = bench.Dial(ctx, args[0], o.port)
+		conn, err = dialServer(ctx, args[0], o.port)
 	}
 	if err != nil {
 		return err

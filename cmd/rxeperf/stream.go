@@ -1,4 +1,4 @@
-package bench
+package main
 
 import (
 	"cmp"
@@ -17,8 +17,8 @@ const (
 	redialPause = 10 * time.Millisecond
 )
 
-// Accept waits for one client on a TCP port of every address.
-func Accept(ctx context.Context, port uint16) (net.Conn, error) {
+// acceptClient waits for one client on a TCP port of every address.
+func acceptClient(ctx context.Context, port uint16) (net.Conn, error) {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{Port: int(port)})
 	if err != nil {
 		return nil, fmt.Errorf("%w; choose another port with -p", err)
@@ -32,8 +32,8 @@ func Accept(ctx context.Context, port uint16) (net.Conn, error) {
 	return conn, nil
 }
 
-// Dial connects to a server, and waits a few seconds for one that does not listen yet.
-func Dial(ctx context.Context, host string, port uint16) (net.Conn, error) {
+// dialServer connects to a server, and waits a few seconds for one that does not listen yet.
+func dialServer(ctx context.Context, host string, port uint16) (net.Conn, error) {
 	dialer := net.Dialer{Timeout: dialTime}
 	for start := time.Now(); ; time.Sleep(redialPause) {
 		conn, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(host, strconv.Itoa(int(port))))
