@@ -13,23 +13,21 @@ import (
 	"github.com/rxed/rxed/internal/dial"
 )
 
-// An Option says which device to open.
-type Option func(*dial.Options)
+// An Option says which device to open. [WithSocket] and [WithDevice] make them.
+type Option interface {
+	option
+}
+
+// option keeps the internal type out of Option's documentation.
+type option = dial.Option
 
 // WithSocket names the daemon's control socket. The default, which "" also gives, is
 // $RXED_SOCKET, or else /run/rxed/rxed.sock.
-func WithSocket(path string) Option { return func(o *dial.Options) { o.Socket = path } }
+func WithSocket(path string) Option { return dial.Setter(func(o *dial.Options) { o.Socket = path }) }
 
 // WithDevice picks a device by its name or by that of its interface. The default, which "" also
 // gives, is the first.
-func WithDevice(name string) Option { return func(o *dial.Options) { o.Device = name } }
-
-func collect(options []Option) (o dial.Options) {
-	for _, set := range options {
-		set(&o)
-	}
-	return o
-}
+func WithDevice(name string) Option { return dial.Setter(func(o *dial.Options) { o.Device = name }) }
 
 // DeviceInfo describes a device and its one port.
 type DeviceInfo struct {
@@ -68,7 +66,7 @@ func queryDevice(conn *abi.Conn, index int) (DeviceInfo, error) {
 
 // Devices lists the daemon's devices.
 func Devices(options ...Option) ([]DeviceInfo, error) {
-	conn, n, err := dial.Connect(collect(options))
+	conn, n, err := dial.Connect(dial.Collect(options))
 	if err != nil {
 		return nil, err
 	}
@@ -112,7 +110,7 @@ var openDevices sync.Map
 
 // Open connects to the daemon and opens a device.
 func Open(options ...Option) (*Device, error) {
-	o := collect(options)
+	o := dial.Collect(options)
 	conn, n, err := dial.Connect(o)
 	if err != nil {
 		return nil, err

@@ -36,6 +36,22 @@ type Options struct {
 	Engine Engine
 }
 
+// An Option changes Options. Its method is unexported so that verbs.Option shows none.
+type Option interface{ apply(*Options) }
+
+// A Setter is a function that is an Option.
+type Setter func(*Options)
+
+func (set Setter) apply(o *Options) { set(o) }
+
+// Collect applies the options in order.
+func Collect[T Option](options []T) (o Options) {
+	for _, option := range options {
+		option.apply(&o)
+	}
+	return o
+}
+
 // An Engine is a device in the client's own process.
 type Engine interface {
 	// Drive runs one pass of the worker on the calling thread.

@@ -74,7 +74,7 @@ func start(name string, l link.Link) (*verbs.Device, error) {
 	if err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
-	d, err := verbs.Open(func(o *dial.Options) { o.Conn, o.Engine = conn, e })
+	d, err := verbs.Open(dial.Setter(func(o *dial.Options) { o.Conn, o.Engine = conn, e }))
 	if err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
