@@ -21,9 +21,15 @@ import (
 	"github.com/rxed/rxed/verbs"
 )
 
+// An Option configures a device. There are none yet: a device has one worker and no log, and on an
+// interface it has the defaults of rxed's --xdp-mode, --zero-copy and --allow.
+type Option interface {
+	option()
+}
+
 // Open starts a device on a network interface. It needs the privileges that rxed needs, and no
 // rxed may be running on that interface.
-func Open(iface string) (*verbs.Device, error) {
+func Open(iface string, _ ...Option) (*verbs.Device, error) {
 	l, err := ethernet.Open(ethernet.Config{Interface: iface, Workers: 1})
 	if err != nil {
 		return nil, err
@@ -32,7 +38,7 @@ func Open(iface string) (*verbs.Device, error) {
 }
 
 // Loopback starts a device whose QPs reach each other at any local address. It needs no privilege.
-func Loopback() (*verbs.Device, error) {
+func Loopback(...Option) (*verbs.Device, error) {
 	l, err := loopback.Open(zap.NewNop())
 	if err != nil {
 		return nil, err
@@ -42,7 +48,7 @@ func Loopback() (*verbs.Device, error) {
 
 // Pair starts two devices, with the addresses 192.0.2.1 and 192.0.2.2, that exchange whole frames
 // over a link in memory. It needs no privilege and does not touch the network.
-func Pair() (a, b *verbs.Device, err error) {
+func Pair(...Option) (a, b *verbs.Device, err error) {
 	endA, endB, err := link.NewCable()
 	if err != nil {
 		return nil, nil, err
