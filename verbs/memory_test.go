@@ -1,6 +1,7 @@
 package verbs_test
 
 import (
+	"encoding/json"
 	"os"
 	"syscall"
 	"testing"
@@ -17,6 +18,13 @@ func anotherConnection(a, b *rig.End) (from, to *rig.End) {
 	from, to = a.Sibling(verbs.QPConfig{}), b.Sibling(verbs.QPConfig{})
 	rig.Connect(from, to)
 	return from, to
+}
+
+func TestRemoteAsJSON(t *testing.T) {
+	const want = `{"addr":4096,"key":7}`
+	if got := string(must(json.Marshal(verbs.Remote{Addr: 4096, Key: 7}))); got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
 }
 
 func writeTo(target verbs.Remote) verbs.SendWR {

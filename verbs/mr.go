@@ -25,10 +25,10 @@ type MR struct {
 	addr atomic.Uint64
 }
 
-// A Remote is a place in a peer's memory.
+// A Remote is a place in a peer's memory. It marshals as JSON.
 type Remote struct {
-	Addr uint64
-	Key  Key
+	Addr uint64 `json:"addr"`
+	Key  Key    `json:"key"`
 }
 
 // Add returns the place n bytes further on.
