@@ -1,10 +1,8 @@
 package verbs
 
 import (
-	"errors"
 	"fmt"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/rxed/rxed/internal/abi"
@@ -50,10 +48,7 @@ type CQ struct {
 func (d *Device) CreateCQ(depth int) (*CQ, error) {
 	reply, fds, err := abi.CreateCQ.Exchange(d.conn, abi.CQRequest{Depth: count(depth)})
 	cq := &CQ{ref: ref{d, reply.Handle}}
-	if err == nil {
-		cq.mapping, err = d.mapQueue(reply.Handle, fds, reply.Ring.End())
-	}
-	if err != nil {
+	if cq.mapping, err = d.mapQueue(reply.Handle, fds, reply.Ring.End(), err); err != nil {
 		return nil, d.wrap("create CQ", err)
 	}
 	cq.ring = reply.Ring.In(cq.mapping)
@@ -89,8 +84,8 @@ func (r *ref) resize(call abi.Call[abi.ResizeRequest, abi.QueueReply], depth int
 	var moved []byte
 	if err == nil {
 		moved, err = abi.Map(fds[0], reply.Ring.End())
-	} else if _, refused := errors.AsType[*abi.Error](err); refused || !errors.Is(err, syscall.EMFILE) {
-		return err // With our own EMFILE the device has moved, and only the descriptor is missing.
+	} else if reply.Handle == 0 {
+		return err // With a reply the device has moved, and only the descriptor is missing.
 	}
 	if err != nil {
 		*stale = fmt.Errorf("the queue is out of reach until it is resized again: %w", err)

@@ -83,11 +83,14 @@ func (r *ref) destroy(operation string) error {
 	return nil
 }
 
-// mapQueue maps the memory that a reply has brought. If it cannot, it destroys the new object.
-func (d *Device) mapQueue(h abi.Handle, fds []int, size int) ([]byte, error) {
+// mapQueue ends a create call that returned callErr, by mapping any memory that the reply has brought.
+// If that memory has not arrived or cannot be mapped, it destroys the new object.
+func (d *Device) mapQueue(h abi.Handle, fds []int, size int, callErr error) (mapping []byte, err error) {
 	defer abi.CloseAll(fds...)
-	mapping, err := abi.Map(fds[0], size)
-	if err != nil {
+	if err = callErr; len(fds) > 0 {
+		mapping, err = abi.Map(fds[0], size)
+	}
+	if err != nil && h != 0 {
 		_, _ = abi.Destroy.Do(d.conn, abi.Object{Handle: h}) // The first error is the one to report.
 	}
 	return mapping, err

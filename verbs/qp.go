@@ -67,10 +67,7 @@ func (d *Device) createQP(request abi.QPRequest, c QPConfig) (*QP, error) {
 		ref: ref{d, reply.Handle}, number: reply.QPN, config: c, firstPSN: PSN(rand.Uint32() & ib.Mask24),
 		worker: int(reply.Worker), doorbell: reply.Doorbell,
 	}
-	if err == nil && len(fds) > 0 {
-		qp.mapping, err = d.mapQueue(reply.Handle, fds, max(reply.Send.End(), reply.Recv.End()))
-	}
-	if err != nil {
+	if qp.mapping, err = d.mapQueue(reply.Handle, fds, max(reply.Send.End(), reply.Recv.End()), err); err != nil {
 		return nil, d.wrap("create QP", err)
 	}
 	qp.send.init(reply.Send, qp.mapping, c.SendSGE)

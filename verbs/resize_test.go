@@ -2,6 +2,7 @@ package verbs_test
 
 import (
 	"errors"
+	"maps"
 	"syscall"
 	"testing"
 
@@ -52,6 +53,27 @@ func TestQueuesThatCannotBeMappedSaySoAndRecover(t *testing.T) {
 	s.expectMessage(0, "meanwhile")
 	check(qp.PostSend(verbs.SendWR{Op: verbs.OpSend, Inline: []byte("afterwards")}))
 	s.expectMessage(0, "afterwards")
+}
+
+func TestCreateWithoutDescriptorsLeavesNoObject(t *testing.T) {
+	daemon := rig.Daemon{Socket: rig.SocketPath(t)}
+	testhost.Local.Start(t, testhost.Build(t, "cmd/rxed"), "--loopback", "--socket", daemon.Socket).WaitFor(t, `\bready\b`)
+	dev := daemon.Open(t)
+	s := newStation(t, dev)
+	for name, create := range map[string]func() error{
+		"CQ":  func() error { return rig.Err(dev.CreateCQ(8)) },
+		"QP":  func() error { return rig.Err(s.pd.CreateQP(verbs.QPConfig{SendCQ: s.cq})) },
+		"SRQ": func() error { return rig.Err(s.pd.CreateSRQ(verbs.SRQConfig{})) },
+	} {
+		before := daemon.Stats(t).Objects
+		var err error
+		withoutDescriptors(func() { err = create() })
+		s.expectError(err, syscall.EMFILE)
+		if after := daemon.Stats(t).Objects; !maps.Equal(after, before) {
+			t.Errorf("a %s that failed changed the daemon's objects from %v to %v", name, before, after)
+		}
+		check(create())
+	}
 }
 
 // A daemon in this process is the first to run out, and then it has not moved the queue.

@@ -39,10 +39,7 @@ func (pd *PD) CreateSRQ(c SRQConfig) (*SRQ, error) {
 	}
 	reply, fds, err := abi.CreateSRQ.Exchange(d.conn, request)
 	srq := &SRQ{ref: ref{d, reply.Handle}, number: reply.Number}
-	if err == nil {
-		srq.mapping, err = d.mapQueue(reply.Handle, fds, reply.Ring.End())
-	}
-	if err != nil {
+	if srq.mapping, err = d.mapQueue(reply.Handle, fds, reply.Ring.End(), err); err != nil {
 		return nil, d.wrap("create SRQ", err)
 	}
 	srq.queue.init(reply.Ring, srq.mapping, c.SGE)

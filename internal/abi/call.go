@@ -72,6 +72,8 @@ func (c Call[Request, Reply]) Do(conn *Conn, request Request, fds ...int) (Reply
 }
 
 // Exchange makes a call. The caller owns the descriptors, both those sent and those returned.
+// If the call succeeds but this process has no room for its descriptors, Exchange returns the reply
+// with an error that wraps EMFILE. After any other error the reply is zero.
 func (c Call[Request, Reply]) Exchange(conn *Conn, request Request, fds ...int) (reply Reply, got []int, err error) {
 	conn.mu.Lock()
 	defer conn.mu.Unlock()
@@ -81,7 +83,7 @@ func (c Call[Request, Reply]) Exchange(conn *Conn, request Request, fds ...int) 
 	}
 	switch {
 	case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.EBADF), errors.Is(err, syscall.ETOOMANYREFS):
-		return reply, nil, err
+		return Decode[Reply](m.Body), nil, err
 	case err != nil:
 		return reply, nil, ErrDisconnected
 	case m.Errno != 0:
@@ -122,7 +124,7 @@ func (c *Conn) Write(m Message) error {
 }
 
 // Read receives one message, whose body is valid until the next Read. After an error that wraps
-// EMFILE the message has its header, and the connection is still usable.
+// EMFILE the message lacks only its descriptors, and the connection is still usable.
 func (c *Conn) Read() (m Message, err error) {
 	n, controlSize, flags, _, err := c.ReadMsgUnix(c.buffer[:], c.control)
 	if err != nil {
@@ -140,6 +142,7 @@ func (c *Conn) Read() (m Message, err error) {
 	case n < MessageHeaderSize || flags&unix.MSG_TRUNC != 0:
 		err = fmt.Errorf("a control message must have %d to %d bytes", MessageHeaderSize, MaxMessage)
 	case flags&unix.MSG_CTRUNC != 0:
+		m.Body = c.buffer[MessageHeaderSize:n]
 		err = fmt.Errorf("receive descriptors: %w; raise the limit on open files", syscall.EMFILE)
 	default:
 		m.Body = c.buffer[MessageHeaderSize:n]
