@@ -16,7 +16,7 @@ func TestLibrary(t *testing.T) {
 		"channel_waits", "async_events", "shared_target", "missing_verbs", "rejection", "destroy_during_event",
 		"arm_within_poll",
 		"fork_within_poll", "fork_within_batch", "fork_during_events",
-		"unmappable_resize",
+		"unmappable_resize", "discard_while_unmapped",
 	} {
 		t.Run(name, func(t *testing.T) { n.Start(t, checks, name).Success(t) })
 	}

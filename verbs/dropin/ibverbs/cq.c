@@ -54,8 +54,12 @@ int ibv_resize_cq(struct ibv_cq *verbs, int depth)
 	int fd = -1;
 	lock_queue(verbs->context, &cq->lock);
 	lock_queue(verbs->context, &cq->arming);
-	int error = rxed_resize_cq(conn_of(verbs->context), &request, &reply, RECEIVE_FD(&fd));
+	int error = cq->departed.incomplete
+	                    ? rxed_refuse(EIO, "memory ran out while the CQ was out of reach; destroy it")
+	                    : rxed_resize_cq(conn_of(verbs->context), &request, &reply, RECEIVE_FD(&fd));
 	error = follow_resize(&cq->mapping, &cq->ring, error, fd, &reply);
+	if (!error)
+		discard_departed(cq);
 	verbs->cqe = cq->ring.slots;
 	unlock_queue(verbs->context, &cq->arming);
 	unlock_queue(verbs->context, &cq->lock);
@@ -68,6 +72,7 @@ int ibv_destroy_cq(struct ibv_cq *verbs)
 	if (destroy_source(verbs->context, &cq->source))
 		return errno;
 	unmap_shared(&cq->mapping);
+	free(cq->departed.qpns);
 	free(cq);
 	return 0;
 }

@@ -74,6 +74,13 @@ struct event_source {
 	pthread_cond_t acknowledged;
 };
 
+// The QPs that were reset or destroyed while a CQ's ring was stale, and so still have completions in it.
+struct departed {
+	uint32_t *qpns;
+	size_t count;
+	bool incomplete; // There was no memory to note one, so the queue must never be polled again.
+};
+
 struct cq {
 	union {
 		struct ibv_cq verbs;
@@ -89,6 +96,7 @@ struct cq {
 	uint32_t head;
 	int64_t next_check;                  // When an idle queue asks whether the daemon is alive; 0 while it is busy.
 	const struct rxed_cq_entry *current; // Between ibv_start_poll and ibv_end_poll.
+	struct departed departed;            // A change takes both locks, so either one is enough to read it.
 };
 
 // The requests between ibv_wr_start and ibv_wr_complete.
@@ -221,6 +229,8 @@ struct ibv_pd *alloc_parent_domain(struct ibv_context *context, struct ibv_paren
 int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc);
 int req_notify_cq(struct ibv_cq *cq, int solicited_only);
 void discard_completions(const struct ibv_qp *qp);
+void discard_departed(struct cq *cq);
+int check_discarded(const struct ibv_qp *qp);
 void add_extended_polling(struct ibv_cq_ex *cq);
 
 // post.c

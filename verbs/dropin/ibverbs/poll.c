@@ -55,10 +55,9 @@ static void unlock(struct cq *cq)
 	pthread_mutex_unlock(&cq->lock);
 }
 
-// Takes a QP's completions out of a queue. The others close up towards the tail.
-static void discard(struct cq *cq, uint32_t qpn)
+// Takes a QP's completions out of a locked queue. The others close up towards the tail.
+static void remove_entries(struct cq *cq, uint32_t qpn)
 {
-	pthread_mutex_lock(&cq->lock);
 	uint32_t kept = cq->head + waiting(cq);
 	for (uint32_t i = kept; i-- != cq->head;) {
 		const struct rxed_cq_entry *entry = slot_of(&cq->ring, i);
@@ -66,7 +65,70 @@ static void discard(struct cq *cq, uint32_t qpn)
 			memmove(slot_of(&cq->ring, --kept), entry, sizeof *entry);
 	}
 	cq->head = kept;
-	unlock(cq);
+	atomic_store_explicit(&cq->ring.header->head, kept, memory_order_release);
+}
+
+static bool has_departed(const struct departed *departed, uint32_t qpn)
+{
+	for (size_t i = 0; i < departed->count; i++)
+		if (departed->qpns[i] == qpn)
+			return true;
+	return false;
+}
+
+static void add_departed(struct departed *departed, uint32_t qpn)
+{
+	if (has_departed(departed, qpn))
+		return;
+	uint32_t *qpns = reallocarray(departed->qpns, departed->count + 1, sizeof *qpns);
+	if (!qpns) {
+		departed->incomplete = true;
+		return;
+	}
+	qpns[departed->count++] = qpn;
+	departed->qpns = qpns;
+}
+
+static void discard(struct cq *cq, uint32_t qpn)
+{
+	pthread_mutex_lock(&cq->lock);
+	if (cq->ring.stale) {
+		pthread_mutex_lock(&cq->arming);
+		add_departed(&cq->departed, qpn);
+		pthread_mutex_unlock(&cq->arming);
+	} else {
+		remove_entries(cq, qpn);
+	}
+	pthread_mutex_unlock(&cq->lock);
+}
+
+// Follows a resize that has succeeded. The caller holds both locks.
+void discard_departed(struct cq *cq)
+{
+	for (size_t i = 0; i < cq->departed.count; i++)
+		remove_entries(cq, cq->departed.qpns[i]);
+	free(cq->departed.qpns);
+	cq->departed = (struct departed){0};
+}
+
+static bool awaits_discard(struct cq *cq, uint32_t qpn)
+{
+	if (!cq)
+		return false;
+	pthread_mutex_lock(&cq->arming);
+	bool found = has_departed(&cq->departed, qpn);
+	pthread_mutex_unlock(&cq->arming);
+	return found;
+}
+
+// Refuses to start a QP whose number has old completions yet to be discarded: its new ones would go with them.
+int check_discarded(const struct ibv_qp *qp)
+{
+	if (conn_of(qp->context)->lost)
+		return 0;
+	if (awaits_discard((struct cq *)qp->send_cq, qp->qp_num) || awaits_discard((struct cq *)qp->recv_cq, qp->qp_num))
+		return refuse_stale();
+	return 0;
 }
 
 // Follows the reset or the end of a QP. With hardware its completions vanish then, and programs rely on that.

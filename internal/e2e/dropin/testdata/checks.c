@@ -494,6 +494,47 @@ static void unmappable_resize(void)
 	}
 }
 
+// Returns a loop with a QP of its own on the queue of another.
+static struct loop beside(struct loop l)
+{
+	struct ibv_qp_init_attr attr = {
+		.send_cq = l.cq, .recv_cq = l.cq, .qp_type = IBV_QPT_RC, .cap = {1, 1, 1, 1, 0}, .sq_sig_all = 1};
+	l.qp = MUST(ibv_create_qp(l.pd, &attr));
+	connect_to_itself(l.qp);
+	return l;
+}
+
+// Completes a request before it returns, by flushing it if need be.
+static void complete(struct loop *l, uint64_t id)
+{
+	assert(!post_empty_write(l, id));
+	assert(!ibv_modify_qp(l->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
+}
+
+// A QP that is destroyed or reset while its CQ is out of reach has no completions once the CQ is back.
+static void discard_while_unmapped(void)
+{
+	struct loop l = new_loop(), destroyed = beside(l), reset = beside(l);
+	complete(&destroyed, 1);
+	complete(&l, 2);
+	complete(&reset, 3);
+	struct rlimit limit;
+	assert(!getrlimit(RLIMIT_NOFILE, &limit) && !setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, limit.rlim_max}));
+	assert(ibv_resize_cq(l.cq, DEPTH) == EMFILE && !ibv_destroy_qp(destroyed.qp));
+	for (int i = 0; i < 2; i++)
+		assert(!ibv_modify_qp(reset.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, IBV_QP_STATE));
+	assert(ibv_modify_qp(reset.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE) == EIO);
+	assert(ibv_resize_cq(l.cq, DEPTH) == EMFILE && !setrlimit(RLIMIT_NOFILE, &limit));
+
+	assert(!ibv_resize_cq(l.cq, DEPTH));
+	assert(next_completion(l.cq).wr_id == 2 && !ibv_poll_cq(l.cq, 1, &(struct ibv_wc){0}));
+	connect_to_itself(reset.qp);
+	complete(&reset, 4);
+	assert(!ibv_resize_cq(l.cq, DEPTH) && next_completion(l.cq).wr_id == 4);
+	assert(!ibv_destroy_qp(reset.qp));
+	free_loop(&l);
+}
+
 static void await_death(void)
 {
 	puts("waiting");
@@ -577,6 +618,7 @@ int main(int argc, char **argv)
 		CHECK(fork_within_batch),
 		CHECK(fork_during_events),
 		CHECK(unmappable_resize),
+		CHECK(discard_while_unmapped),
 		CHECK(death_while_polling),
 		CHECK(death_within_poll),
 		CHECK(death_while_sleeping),
