@@ -97,6 +97,8 @@ func (w *worker) transmitFrom(q *qp, limit int) (sent int, more bool) {
 	}
 	out, bytes := w.senderFor(r, q.peer), 0
 	r.SetMACs(w.state.MAC, r.hop.MAC())
+	plain := !r.local && w.capture == nil
+	w.late.allowed = plain
 	q.beginTurn()
 	for more = true; sent < limit; sent++ {
 		frame := out.Frame()
@@ -108,15 +110,18 @@ func (w *worker) transmitFrom(q *qp, limit int) (sent int, more bool) {
 			more = false
 			break
 		}
-		if r.local || w.capture != nil {
-			n = w.seal(r, frame, n)
-		} else {
+		switch {
+		case w.late.pending():
+			n = w.late.seal(r, frame, n)
+		case plain:
 			n = r.Seal(frame, n)
+		default:
+			n = w.seal(r, frame, n)
 		}
 		bytes += n
 		out.Send(n)
 	}
-	if r.local {
+	if w.late.allowed = false; r.local {
 		out.Flush()
 	}
 	w.countSent(q, sent, bytes)

@@ -62,6 +62,10 @@ func (v *memoryView) Allows(key ib.Key, addr uint64, length uint32, need ib.Acce
 }
 
 func (v *memoryView) Load(dst []byte, key ib.Key, addr uint64, need ib.Access, ahead uint32) bool {
+	w := v.qp.worker
+	if w.late.pending() {
+		w.late.finish()
+	}
 	g := v.recent[min(need, 2)]
 	if !g.opens(key, addr, len(dst), need) { // This saves the call on most packets.
 		if g = v.resolve(key, addr, len(dst), need); g == nil {
@@ -71,9 +75,13 @@ func (v *memoryView) Load(dst []byte, key ib.Key, addr uint64, need ib.Access, a
 	at := g.offset(addr)
 	if g.process != nil {
 		left := g.length - (addr - g.iova) - uint64(len(dst))
-		return v.qp.worker.reader.load(dst, g.process, at, int(min(uint64(ahead), left)))
+		return w.reader.load(dst, g.process, at, int(min(uint64(ahead), left)))
 	}
-	copy(dst, g.bytes(at, len(dst)))
+	if src := g.bytes(at, len(dst)); len(src) >= minLateCopy && w.late.allowed {
+		w.late.dst, w.late.src = dst, src
+	} else {
+		copy(dst, src)
+	}
 	return true
 }
 

@@ -66,6 +66,7 @@ type worker struct {
 	packet              wire.Packet
 	fromWire, fromInbox func([]byte) // Made once, since making a closure allocates.
 	datagram            datagram
+	late                lateCopy
 	reader              runReader
 	writer              runWriter
 	word                [8]byte

@@ -33,6 +33,7 @@ type foldConstants struct {
 	barrett [2]uint64 // The polynomial's inverse, and itself.
 }
 
+//nolint:unused // The assembly reads it.
 var folding = func() (c foldConstants) {
 	for i := range c.weights {
 		after := 8 * (shortLimit - (i+1)*blockSize) // In bits.
@@ -97,16 +98,36 @@ func icrc(frame []byte, ipStart, ipSize int) uint32 {
 	if n%4 != 0 || !canFoldWide && (!canFold || n > shortLimit) {
 		return portableICRC(frame[ipStart:], ipSize)
 	}
-	lead, masks := -n&(blockSize-1), &foldMasks[0]
-	if ipSize == ipv6Size {
-		masks = &foldMasks[1]
+	lead := -n & (blockSize - 1)
+	return fold(&frame[ipStart-lead], n+lead, maskFor(ipSize, lead), nil, canFoldWide)
+}
+
+// copyAndICRC is icrc for a frame whose last bytes are still in tail. Multiplying leaves the
+// processor time to bring them along.
+func copyAndICRC(frame, tail []byte, ipStart, ipSize int) uint32 {
+	n, tailStart := len(frame)-ipStart, len(frame)-len(tail)
+	lead := -n & (blockSize - 1)
+	first, left := ipStart-lead+strideSize-tailStart, (n+lead)%strideSize // In tail, around what fold fetches.
+	if n%4 != 0 || !canFoldWide || n <= shortLimit || first < 0 {
+		copy(frame[tailStart:], tail)
+		return icrc(frame, ipStart, ipSize)
 	}
-	return fold(&frame[ipStart-lead], n+lead, &masks[lead>>2], canFoldWide)
+	copy(frame[tailStart:], tail[:first])
+	copy(frame[len(frame)-left:], tail[len(tail)-left:])
+	return fold(&frame[ipStart-lead], n+lead, maskFor(ipSize, lead), &tail[first], true)
+}
+
+func maskFor(ipSize, lead int) *foldMask {
+	if ipSize == ipv6Size {
+		return &foldMasks[1][lead>>2]
+	}
+	return &foldMasks[0][lead>>2]
 }
 
 // fold takes n bytes: a whole number of blocks, at least two, and unless wide a short packet.
+// If from is not nil, the whole strides after the first are copied from there.
 //
 //go:noescape
-func fold(blocks *byte, n int, m *foldMask, wide bool) uint32
+func fold(blocks *byte, n int, m *foldMask, from *byte, wide bool) uint32
 
 func hasVPCLMULQDQ() bool

@@ -17,8 +17,14 @@
 	VPXOR      next, tmp, tmp        \
 	VPXOR      tmp, lane, lane
 
-// func fold(blocks *byte, n int, m *foldMask, wide bool) uint32
-TEXT ·fold(SB), NOSPLIT, $0-36
+// FETCH is CARRY for blocks that it first has to bring from R9.
+#define FETCH(offset, lane, next, tmp) \
+	VMOVDQU offset(R9), next       \
+	VMOVDQU next, offset(SI)(AX*1) \
+	CARRY(next, lane, tmp)
+
+// func fold(blocks *byte, n int, m *foldMask, from *byte, wide bool) uint32
+TEXT ·fold(SB), NOSPLIT, $0-44
 	// AX counts up to 0, and indexes the data (SI), its mask (DI) and its weights (R8).
 	MOVQ  blocks+0(FP), SI
 	MOVQ  n+8(FP), AX
@@ -29,7 +35,7 @@ TEXT ·fold(SB), NOSPLIT, $0-36
 	NEGQ  AX
 	VPXOR X8, X8, X8            // The sum.
 	VMOVDQU foldMask_flip(DX), X7 // For the first block, and zero after it.
-	CMPB  wide+24(FP), $0
+	CMPB  wide+32(FP), $0
 	JEQ   single
 	CMPQ  AX, $-const_shortLimit
 	JLT   long
@@ -68,7 +74,7 @@ reduce:
 	VPXOR      X8, X0, X0
 	VPEXTRD    $2, X0, AX
 	NOTL       AX
-	MOVL       AX, ret+32(FP)
+	MOVL       AX, ret+40(FP)
 	RET
 
 long:
@@ -83,6 +89,20 @@ long:
 	VPXOR          X7, X7, X7
 	VBROADCASTI128 ·folding+foldConstants_stride(SB), Y9
 	ADDQ           $const_strideSize, AX
+	MOVQ           from+24(FP), R9
+	TESTQ          R9, R9
+	JEQ            stride
+
+fetch:
+	FETCH(0, Y0, Y11, Y4)
+	FETCH(32, Y1, Y12, Y5)
+	FETCH(64, Y2, Y13, Y6)
+	FETCH(96, Y3, Y14, Y10)
+	ADDQ $const_strideSize, R9
+	ADDQ $const_strideSize, AX
+	CMPQ AX, $-const_strideSize
+	JLE  fetch
+	JMP  lanes
 
 stride:
 	CARRY(0(SI)(AX*1), Y0, Y4)
@@ -93,6 +113,7 @@ stride:
 	CMPQ AX, $-const_strideSize
 	JLE  stride
 
+lanes:
 	// The lanes and what is left are a short packet, for which the end of the mask is all zero.
 	WEIGH(-128(R8)(AX*1), Y0, Y8, Y4)
 	WEIGH(-96(R8)(AX*1), Y1, Y8, Y5)

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"fmt"
 	"math/rand/v2"
 	"testing"
@@ -18,6 +19,13 @@ func checkICRCs(t *testing.T) {
 				_, _ = random.Read(frame)
 				if got, want := icrc(frame, ipStart, ipSize), portableICRC(frame[ipStart:], ipSize); got != want {
 					t.Fatalf("%d bytes from an IP header of %d at %d: got %#x, want %#x", n, ipSize, ipStart, got, want)
+				}
+				// Headers of each length come before the tail, and some are longer than any real one.
+				tailStart := min(ipStart+ipSize+udpSize+bthSize+n%150, len(frame))
+				partial := append(bytes.Clone(frame[:tailStart]), make([]byte, len(frame)-tailStart)...)
+				got := copyAndICRC(partial, bytes.Clone(frame[tailStart:]), ipStart, ipSize)
+				if got != icrc(frame, ipStart, ipSize) || !bytes.Equal(partial, frame) {
+					t.Fatalf("%d bytes from an IP header of %d at %d: copying from %d on changes frame or ICRC", n, ipSize, ipStart, tailStart)
 				}
 			}
 		}

@@ -102,6 +102,14 @@ func (r *Route) Seal(frame []byte, n int) int {
 	return end + icrcSize
 }
 
+// SealWith is Seal for a packet whose last bytes are still in tail. It copies them in the pass that
+// makes the ICRC, which is right for the copy even if tail changes meanwhile.
+func (r *Route) SealWith(frame []byte, n int, tail []byte) int {
+	end := r.Wrap(frame, n) - icrcSize
+	le.PutUint32(frame[end:], copyAndICRC(frame[:end], tail, int(r.ipStart), int(r.ipSize)))
+	return end + icrcSize
+}
+
 // Wrap is Seal without the ICRC, whose room it leaves unwritten. It is for frames that never
 // leave the device.
 func (r *Route) Wrap(frame []byte, n int) int {
