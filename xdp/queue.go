@@ -1,7 +1,7 @@
 // Package xdp sends and receives Ethernet frames through AF_XDP sockets.
 //
 // A [Queue] serves one queue of an interface. It has one area of packet memory (a UMEM), one
-// [Sender], and any number of [Receiver]s, among which the caller's XDP program chooses. Each
+// [Sender], and any number of [Receiver] sockets, among which the caller's XDP program chooses. Each
 // of them is for one goroutine at a time, and they may all run at once. Frames are contiguous
 // for the caller, even if they cross the rings in several buffers. Sending and receiving never
 // allocate and never wait for the network.
@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -85,12 +84,6 @@ type Queue struct {
 	fill      *fillRing
 }
 
-// A fillRing gives empty chunks to the kernel, for all receivers of a queue.
-type fillRing struct {
-	sync.Mutex
-	ring[uint64]
-}
-
 // Open binds sockets to a queue. If the queue is busy, it tries for two seconds.
 func Open(c Config) (*Queue, error) {
 	if err := c.check(); err != nil {
@@ -147,6 +140,9 @@ func (q *Queue) openOwner(c Config, multiBuffer bool) error {
 		q.fill.push(chunk * chunkSize)
 	}
 	q.fill.publish()
+	if c.Receivers == 1 && !c.ZeroCopy && c.ReceiveChunks > leanChunks {
+		q.fill.allowLean(c.ReceiveChunks)
+	}
 	if q.sender, err = newSender(s, q, c); err != nil {
 		return err
 	}

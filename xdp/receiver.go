@@ -41,9 +41,18 @@ func (r *Receiver) Receive(limit int, handle func(frame []byte)) int {
 		r.ring.head += parts
 	}
 	if r.ring.head != start {
-		r.recycle(start)
+		r.recycle(start, end)
 	}
 	return frames
+}
+
+// Rest announces that the caller may not receive for a while. In a stream that a lone receiver keeps
+// up with, only part of the queue's memory takes frames, and this brings back the rest.
+func (r *Receiver) Rest() {
+	if f := r.fill; f.shrinks {
+		f.restore()
+		f.publish()
+	}
 }
 
 // countParts returns the number of descriptors of the next frame, or 0 unless the kernel has
@@ -85,10 +94,11 @@ func (r *Receiver) join(parts uint32) []byte {
 func (r *Receiver) bytes(d *unix.XDPDesc) []byte { return r.memory[d.Addr:][:d.Len] }
 
 // recycle gives the descriptors from start to the head, and their chunks, back to the kernel.
-func (r *Receiver) recycle(start uint32) {
+func (r *Receiver) recycle(start, end uint32) {
 	r.fill.Lock()
+	r.fill.note(r.ring.head-start, end-start)
 	for i := start; i != r.ring.head; i++ {
-		r.fill.push(r.ring.at(i).Addr &^ (chunkSize - 1))
+		r.fill.give(r.ring.at(i).Addr &^ (chunkSize - 1))
 	}
 	r.fill.publish()
 	r.fill.Unlock()

@@ -118,6 +118,7 @@ func (p *port) Sleep() bool {
 		if r.Ready() {
 			return false
 		}
+		r.Rest()
 	}
 	return true
 }
