@@ -1,5 +1,7 @@
 package main
 
+import "slices"
+
 // A relation says on which side of its bound a goal is met.
 type relation string
 
@@ -23,7 +25,8 @@ func (r relation) holds(value, bound float64) bool {
 	}
 }
 
-// A quantity is a trial's median, divided by that of a reference if there is one.
+// A quantity is a trial's median. If it has a reference, it is the median of their ratios in each
+// round, which a machine that changes its pace disturbs less than it does a ratio of medians.
 type quantity struct {
 	subject, reference key
 	metric             metric
@@ -36,12 +39,18 @@ func (q quantity) isRatio() bool { return q.reference != key{} }
 
 // value returns false if a figure that it needs is missing.
 func (q quantity) value(r record) (float64, bool) {
-	subject, ok := r.median(q.subject, q.metric)
-	if !ok || !q.isRatio() {
-		return subject, ok
+	if !q.isRatio() {
+		return r.median(q.subject, q.metric)
 	}
-	reference, ok := r.median(q.reference, q.metric)
-	return subject / reference, ok && reference > 0
+	subject, reference := r.figure(q.subject).Samples[q.metric], r.figure(q.reference).Samples[q.metric]
+	if len(subject) == 0 || len(subject) != len(reference) || slices.Contains(reference, 0) {
+		return 0, false
+	}
+	ratios := make([]float64, len(subject))
+	for round := range ratios {
+		ratios[round] = subject[round] / reference[round]
+	}
+	return median(ratios), true
 }
 
 // A goal bounds a quantity.

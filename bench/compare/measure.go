@@ -19,6 +19,7 @@ type section struct {
 	chart   *chart
 	stretch time.Duration // Its samples are this many times longer than others. 0 is 1.
 	slow    bool          // A round takes long, so it has half as many.
+	precise bool          // Its figures are nearer to their goals than one sample is to the next, so it has thrice as many.
 }
 
 // A trial is one kind of work done by one peer.
@@ -37,6 +38,8 @@ type probe func(*rig) (reading, error)
 func (s section) measure(ctx context.Context, o options) (record, error) {
 	if s.slow {
 		o.rounds = (o.rounds + 1) / 2
+	} else if s.precise {
+		o.rounds *= 3
 	}
 	length := time.Duration(o.seconds*float64(time.Second)) * max(1, s.stretch)
 	rec := record{
@@ -71,7 +74,7 @@ func (t trial) sample(ctx context.Context, r *rig) (reading, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, ok := got[t.shown]; !ok {
+	if value, ok := got[t.shown]; !ok || value == 0 && t.shown != idleShare {
 		return nil, fmt.Errorf("it gave no %s", t.shown)
 	}
 	for m, value := range got {

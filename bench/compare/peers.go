@@ -28,18 +28,20 @@ func forTCP(r *rig, connect network) (client, server *host, err error) {
 }
 
 // ucx runs a test of ucx_perftest over TCP, with the fastest settings that are known for it.
-func ucx(test string, size int) probe {
+func ucx(test string, size int) probe { return ucxOn(plainPair, test, size) }
+
+func ucxOn(connect network, test string, size int) probe {
 	// By default UCX cuts a message into writes of 8 KiB, and sends a large one only after a handshake.
 	env := fmt.Sprintf("UCX_TCP_TX_SEG_SIZE=%d UCX_TCP_RX_SEG_SIZE=%[1]d UCX_RNDV_THRESH=inf UCX_ZCOPY_THRESH=4K", max(128<<10, 2*size))
 	if test == "tag_bw" && size < bulk || test == "ucp_put_bw" && size < 1<<10 {
-		return ucxWith(env+" UCX_TCP_NODELAY=n", test, size, "-O 1024") // Many messages then share a segment.
+		return ucxWith(connect, env+" UCX_TCP_NODELAY=n", test, size, "-O 1024") // Many messages then share a segment.
 	}
-	return ucxWith(env, test, size, "")
+	return ucxWith(connect, env, test, size, "")
 }
 
-func ucxWith(env, test string, size int, window string) probe {
+func ucxWith(connect network, env, test string, size int, window string) probe {
 	return counted(pilotFor(size), func(r *rig, messages int) (reading, error) {
-		client, server, err := forTCP(r, plainPair)
+		client, server, err := forTCP(r, connect)
 		if err != nil {
 			return nil, err
 		}

@@ -79,6 +79,22 @@ func daemonPair(r *rig) (client, server *host, err error) {
 	return client, server, r.serve(client, server)
 }
 
+// threadedPair has the server's kernel work done on the server's core.
+func threadedPair(r *rig) (client, server *host, err error) {
+	if client, server, err = daemonPair(r); err != nil {
+		return nil, nil, err
+	}
+	return client, server, server.ThreadNAPI(netlab.Iface, server.cpu)
+}
+
+// steeredPair does the same for TCP.
+func steeredPair(r *rig) (client, server *host, err error) {
+	if client, server, err = plainPair(r); err != nil {
+		return nil, nil, err
+	}
+	return client, server, server.SteerPackets(netlab.Iface, server.cpu)
+}
+
 // plainLoopback puts both ends in one namespace, each on its own CPU.
 func plainLoopback(r *rig) (client, server *host, err error) {
 	h, err := r.lab.Host()

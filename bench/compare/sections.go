@@ -17,13 +17,19 @@ const (
 	ucxTag      = "UCX tag"
 	plainTCP    = "TCP"
 	softRoCE    = "Soft-RoCE"
+
+	// With the receiver's kernel work on the receiver's core.
+	rxedThreaded = "rxed, threaded NAPI"
+	bareThreaded = "bare AF_XDP, threaded NAPI"
+	ucxSteered   = "UCX put, RPS"
 )
 
 const (
 	small    = 64
 	bulk     = 64 << 10
-	maxFrame = 4096   // Bytes of payload.
-	crowd    = 10_000 // QPs.
+	maxFrame = 4096       // Bytes of payload.
+	crowd    = 10_000     // QPs.
+	deep     = " -t 1024" // As many requests outstanding as UCX has for small messages.
 )
 
 // sections returns all that is measured. Its probes have state, so each run needs its own.
@@ -69,34 +75,51 @@ func sizeName(size int) string {
 }
 
 func bandwidthSection() section {
-	s := section{name: "bandwidth"}
+	s := section{name: "bandwidth", precise: true}
+	const writes, reads, sends = "write-bw, 64 KiB", "read-bw, 64 KiB", "send-bw, 64 KiB"
+	// The terms of the closest ratios are measured next to each other.
+	read := s.add(reads, viaDaemon, gbps, throughDaemons(sized("read-bw", bulk)))
 	limit := s.add("4 KiB frames", bareXDP, gbps, wirelimit(maxFrame))
-	for _, test := range []string{"write-bw", "read-bw", "send-bw"} {
-		work := test + ", 64 KiB"
-		s.aim(ratio(s.add(work, viaDaemon, gbps, throughDaemons(sized(test, bulk))), limit, gbps), atLeast, 0.8)
-		s.add(work, viaEmbedded, gbps, embedded(sized(test, bulk)))
+	write := s.add(writes, viaDaemon, gbps, throughDaemons(sized("write-bw", bulk)))
+	send := s.add(sends, viaDaemon, gbps, throughDaemons(sized("send-bw", bulk)))
+	for _, k := range []key{write, read, send} {
+		s.aim(ratio(k, limit, gbps), atLeast, 0.8)
 	}
-	const writes, sends = "write-bw, 64 KiB", "send-bw, 64 KiB"
-	write := key{writes, viaDaemon}
+	for _, test := range []string{"write-bw", "read-bw", "send-bw"} {
+		s.add(test+", 64 KiB", viaEmbedded, gbps, embedded(sized(test, bulk)))
+	}
 	s.aim(ratio(write, s.add(writes, ucxPut, gbps, ucx("ucp_put_bw", bulk)), gbps), above, 1)
-	s.add(writes, ucxUntuned, gbps, ucxWith("", "ucp_put_bw", bulk, ""))
+	s.add(writes, ucxUntuned, gbps, ucxWith(plainPair, "", "ucp_put_bw", bulk, ""))
 	s.add(sends, ucxTag, gbps, ucx("tag_bw", bulk))
 	s.add(sends, plainTCP, gbps, iperf(plainPair, bulk))
 	s.aim(ratio(s.add(writes, viaDropIn, gbps, dropIn("ib_write_bw", bulk)), write, gbps), atLeast, 0.7)
+
+	s.add("4 KiB frames", bareThreaded, gbps, wirelimit(maxFrame, "-threaded"))
+	s.add(writes, rxedThreaded, gbps, rxeperf(threadedPair, sized("write-bw", bulk)))
+	s.add(writes, ucxSteered, gbps, ucxOn(steeredPair, "ucp_put_bw", bulk))
 	return s
 }
 
 func rateSection() section {
-	s := section{name: "rate"}
+	s := section{name: "rate", precise: true}
 	const writes, sends = "write-bw, 64 B", "send-bw, 64 B"
+	inMemory := s.add(writes, engineAlone, mpps, engine(small))
 	limit := s.add("64 B frames", bareXDP, mpps, wirelimit(small))
-	write := s.add(writes, viaDaemon, mpps, throughDaemons(sized("write-bw", small)))
-	s.add(writes, viaEmbedded, mpps, embedded(sized("write-bw", small)))
+	deepWrites := sized("write-bw", small) + deep
+	write := s.add(writes, viaDaemon, mpps, throughDaemons(deepWrites))
+	s.add(writes, viaDaemon+", 128 outstanding", mpps, throughDaemons(sized("write-bw", small)))
+	s.add(writes, viaEmbedded, mpps, embedded(deepWrites))
 	s.aim(ratio(write, limit, mpps), atLeast, 0.85)
 	s.aim(ratio(write, s.add(writes, ucxPut, mpps, ucx("ucp_put_bw", small)), mpps), atLeast, 2.5)
-	s.add(writes, ucxUntuned, mpps, ucxWith("", "ucp_put_bw", small, ""))
+	s.add(writes, ucxUntuned, mpps, ucxWith(plainPair, "", "ucp_put_bw", small, ""))
 	s.aim(alone(write, perACK), atLeast, 8)
-	s.aim(ratio(s.add(writes, engineAlone, mpps, engine(small)), limit, mpps), atLeast, 10)
+	s.aim(ratio(inMemory, limit, mpps), atLeast, 10)
+
+	s.add("64 B frames", bareThreaded, mpps, wirelimit(small, "-threaded"))
+	threaded := s.add(writes, rxedThreaded, mpps, rxeperf(threadedPair, deepWrites))
+	s.aim(ratio(threaded, key{writes, ucxPut}, mpps), atLeast, 2.5)
+	s.aim(ratio(threaded, s.add(writes, ucxSteered, mpps, ucxOn(steeredPair, "ucp_put_bw", small)), mpps), atLeast, 2.5)
+
 	s.add(sends, viaDaemon, mpps, throughDaemons(sized("send-bw", small)))
 	s.add(sends, ucxTag, mpps, ucx("tag_bw", small))
 	s.add(sends, plainTCP, mpps, iperf(plainPair, small))

@@ -30,6 +30,7 @@ const (
 func main() {
 	payload := flag.Int("payload", 64, "payload bytes per frame, up to 4096")
 	latency := flag.Bool("latency", false, "measure half a round trip instead of the rate")
+	threaded := flag.Bool("threaded", false, "measure the rate with threaded NAPI on the receiver's CPU")
 	duration := flag.Duration("duration", 2*time.Second, "how long to measure")
 	flag.Parse()
 	runtime.GOMAXPROCS(4) // Two spinning threads must not starve the runtime.
@@ -38,7 +39,7 @@ func main() {
 	if *latency {
 		measure = pingPong
 	}
-	r, err := run(measure, *payload, *duration)
+	r, err := run(measure, *payload, *threaded, *duration)
 	if err == nil {
 		err = json.NewEncoder(os.Stdout).Encode(r)
 	}
@@ -48,7 +49,7 @@ func main() {
 	}
 }
 
-func run(measure measurement, payload int, d time.Duration) (result, error) {
+func run(measure measurement, payload int, threaded bool, d time.Duration) (result, error) {
 	if payload < 0 || payload > maxPayload {
 		return result{}, fmt.Errorf("-payload must be between 0 and %d", maxPayload)
 	}
@@ -71,6 +72,11 @@ func run(measure measurement, payload int, d time.Duration) (result, error) {
 	// Attaching XDP to a veth may drop its carrier for a moment.
 	if err := errors.Join(h.WaitUp("a"), h.WaitUp("b")); err != nil {
 		return result{}, err
+	}
+	if ends[1].sharesCPU = threaded; threaded {
+		if err := h.ThreadNAPI("b", farCPU); err != nil {
+			return result{}, err
+		}
 	}
 	return measure(&ends[0], &ends[1], payload, d)
 }

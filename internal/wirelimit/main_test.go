@@ -16,10 +16,10 @@ func TestEveryFrameArrives(t *testing.T) {
 	}
 	const d = 200 * time.Millisecond
 	for _, payload := range []int{64, maxPayload} {
-		if r, err := run(stream, payload, d); err != nil || r.Mpps == 0 {
+		if r, err := run(stream, payload, false, d); err != nil || r.Mpps == 0 {
 			t.Errorf("stream of %d bytes: %+v, %v", payload, r, err)
 		}
-		if r, err := run(pingPong, payload, d); err != nil || r.P50 == 0 {
+		if r, err := run(pingPong, payload, false, d); err != nil || r.P50 == 0 {
 			t.Errorf("ping-pong of %d bytes: %+v, %v", payload, r, err)
 		}
 	}

@@ -6,13 +6,17 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rxed/rxed/internal/cpu"
 	"github.com/rxed/rxed/internal/netlab"
 )
 
 const (
 	batch       = 32  // frames the kernel takes per sendto in copy mode
 	window      = 128 // frames in flight; fewer than the fill ring holds, so none drop
+	wideWindow  = 224 // the same behind a NAPI thread, for which veth holds 256
 	lossTimeout = 5 * time.Second
+
+	nearCPU, farCPU = 0, 1
 )
 
 var errLost = errors.New("a frame was lost")
@@ -30,13 +34,17 @@ type measurement func(a, b *socket, payload int, d time.Duration) (result, error
 // stream measures the rate at which b receives from a.
 func stream(a, b *socket, payload int, d time.Duration) (r result, err error) {
 	var received atomic.Int64
+	inFlight := int64(window)
+	if b.sharesCPU {
+		inFlight = wideWindow
+	}
 	err = onTwoCPUs(b, func(frames int) error {
 		received.Add(int64(frames))
 		return nil
 	}, func() error {
 		start, sent := time.Now(), int64(0)
 		for time.Since(start) < d {
-			if sent-received.Load() > window-batch {
+			if sent-received.Load() > inFlight-batch {
 				continue
 			}
 			if err := a.send(batch, payload+overhead); err != nil {
@@ -90,16 +98,18 @@ func onTwoCPUs(far *socket, arrived func(frames int) error, drive func() error) 
 	var stop atomic.Bool
 	farErr := make(chan error)
 	go func() {
-		farErr <- netlab.Pinned([]int{1}, func() (err error) {
+		farErr <- netlab.Pinned([]int{farCPU}, func() (err error) {
 			for err == nil && !stop.Load() {
 				if n := far.receive(); n > 0 {
 					err = arrived(n)
+				} else if far.sharesCPU {
+					cpu.Yield()
 				}
 			}
 			return err
 		})
 	}()
-	nearErr := netlab.Pinned([]int{0}, drive)
+	nearErr := netlab.Pinned([]int{nearCPU}, drive)
 	stop.Store(true)
 	if err := <-farErr; err != nil {
 		return err // It is the cause of whatever the near end saw.
