@@ -72,7 +72,7 @@ func history(t *testing.T, seed uint64, shortCuts bool) (lines []string) {
 		}
 		if n.Rand.IntN(20) == 0 {
 			ends[i].Throttle(n.Rand.IntN(3) == 0)
-			n.Run(anyOf[time.Duration](n.Rand, 1, 30, 300) * time.Microsecond)
+			n.Run(anyOf(n.Rand, time.Microsecond, 30*time.Microsecond, 300*time.Microsecond))
 		}
 		ends[i].PostSend(r)
 	}

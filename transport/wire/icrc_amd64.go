@@ -33,7 +33,6 @@ type foldConstants struct {
 	barrett [2]uint64 // The polynomial's inverse, and itself.
 }
 
-//nolint:unused // The assembly reads it.
 var folding = func() (c foldConstants) {
 	for i := range c.weights {
 		after := 8 * (shortLimit - (i+1)*blockSize) // In bits.
@@ -43,6 +42,8 @@ var folding = func() (c foldConstants) {
 	c.barrett = [2]uint64{inversePolynomial(), crc32.IEEE<<1 | 1}
 	return c
 }()
+
+var _ = &folding // Only the assembly reads it.
 
 // A foldMask prepares the first blocks, for one IP version and one lead.
 type foldMask struct {
@@ -98,8 +99,7 @@ func icrc(frame []byte, ipStart, ipSize int) uint32 {
 	if n%4 != 0 || !canFoldWide && (!canFold || n > shortLimit) {
 		return portableICRC(frame[ipStart:], ipSize)
 	}
-	lead := -n & (blockSize - 1)
-	return fold(&frame[ipStart-lead], n+lead, maskFor(ipSize, lead), nil, canFoldWide)
+	return fold(&frame[ipStart], n, masksFor(ipSize), nil)
 }
 
 // copyAndICRC is icrc for a frame whose last bytes are still in tail. Multiplying leaves the
@@ -114,20 +114,20 @@ func copyAndICRC(frame, tail []byte, ipStart, ipSize int) uint32 {
 	}
 	copy(frame[tailStart:], tail[:first])
 	copy(frame[len(frame)-left:], tail[len(tail)-left:])
-	return fold(&frame[ipStart-lead], n+lead, maskFor(ipSize, lead), &tail[first], true)
+	return fold(&frame[ipStart], n, masksFor(ipSize), &tail[first])
 }
 
-func maskFor(ipSize, lead int) *foldMask {
+func masksFor(ipSize int) *[blockSize / 4]foldMask {
 	if ipSize == ipv6Size {
-		return &foldMasks[1][lead>>2]
+		return &foldMasks[1]
 	}
-	return &foldMasks[0][lead>>2]
+	return &foldMasks[0]
 }
 
-// fold takes n bytes: a whole number of blocks, at least two, and unless wide a short packet.
-// If from is not nil, the whole strides after the first are copied from there.
+// fold takes a packet of n bytes, which are whole words, and few unless canFoldWide. It reads the
+// lead before them too. If from is not nil, the whole strides after the first are copied from there.
 //
 //go:noescape
-func fold(blocks *byte, n int, m *foldMask, from *byte, wide bool) uint32
+func fold(ip *byte, n int, masks *[blockSize / 4]foldMask, from *byte) uint32
 
 func hasVPCLMULQDQ() bool

@@ -23,19 +23,23 @@
 	VMOVDQU next, offset(SI)(AX*1) \
 	CARRY(next, lane, tmp)
 
-// func fold(blocks *byte, n int, m *foldMask, from *byte, wide bool) uint32
-TEXT ·fold(SB), NOSPLIT, $0-44
+// func fold(ip *byte, n int, masks *[4]foldMask, from *byte) uint32
+TEXT ·fold(SB), NOSPLIT, $0-36
 	// AX counts up to 0, and indexes the data (SI), its mask (DI) and its weights (R8).
-	MOVQ  blocks+0(FP), SI
-	MOVQ  n+8(FP), AX
-	MOVQ  m+16(FP), DX
-	ADDQ  AX, SI
+	MOVQ  ip+0(FP), SI
+	MOVQ  n+8(FP), DX
+	ADDQ  DX, SI
+	LEAQ  (const_blockSize-1)(DX), AX
+	ANDQ  $-const_blockSize, AX
+	SUBQ  AX, DX // Minus the lead.
+	IMULQ $-(foldMask__size/4), DX
+	ADDQ  masks+16(FP), DX
 	LEAQ  foldMask_ones(DX)(AX*1), DI
 	LEAQ  ·folding+foldConstants_weights+const_shortLimit(SB), R8
 	NEGQ  AX
 	VPXOR X8, X8, X8            // The sum.
 	VMOVDQU foldMask_flip(DX), X7 // For the first block, and zero after it.
-	CMPB  wide+32(FP), $0
+	CMPB  ·canFoldWide(SB), $0
 	JEQ   single
 	CMPQ  AX, $-const_shortLimit
 	JLT   long
@@ -74,7 +78,7 @@ reduce:
 	VPXOR      X8, X0, X0
 	VPEXTRD    $2, X0, AX
 	NOTL       AX
-	MOVL       AX, ret+40(FP)
+	MOVL       AX, ret+32(FP)
 	RET
 
 long:
