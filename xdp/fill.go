@@ -22,7 +22,7 @@ type fillRing struct {
 
 	shrinks bool // It may go lean. Its one receiver then needs no lock.
 	calmRun int
-	calm    int // Chunks received since the last long backlog or rest, up to calmRun.
+	calm    int // Chunks received since the last restore, up to calmRun.
 	parked  []uint64
 }
 
@@ -56,9 +56,13 @@ func (f *fillRing) give(chunk uint64) {
 
 // restore makes all chunks circulate, in an order that keeps the parts of a frame neighbours.
 func (f *fillRing) restore() {
+	if f.calm = 0; len(f.parked) == 0 {
+		return
+	}
 	slices.Sort(f.parked)
 	for _, chunk := range f.parked {
 		f.push(chunk)
 	}
-	f.calm, f.parked = 0, f.parked[:0]
+	f.parked = f.parked[:0]
+	f.publish()
 }

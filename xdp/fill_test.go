@@ -48,12 +48,12 @@ func (r *Receiver) expectStream(t *testing.T, when string, bursts, size, wantChu
 	}
 }
 
-func TestCalmStreamUsesFewChunksUntilItRests(t *testing.T) {
+func TestCalmStreamUsesFewChunksUntilWidened(t *testing.T) {
 	r := leanReceiver()
 	r.expectStream(t, "at first", 100, 100, plenty, 0)
 	r.expectStream(t, "in a calm stream", 20, 512, leanChunks, 0)
-	r.Rest()
-	r.expectStream(t, "after a rest", 1, plenty, plenty, 0)
+	r.Widen()
+	r.expectStream(t, "once widened", 1, plenty, plenty, 0)
 }
 
 func TestLongBacklogBringsAllChunksBackForLonger(t *testing.T) {

@@ -43,6 +43,10 @@ type Config struct {
 	// ReceiveRing, a power of two, is how many of those chunks one receiver can hold. If that
 	// is not all of them, a receiver that stalls does not starve the others.
 	ReceiveRing int
+	// Lean lets only 640 of the chunks take frames while the receiver keeps up with a stream, which
+	// is faster. A long backlog or [Receiver.Widen] brings the others back, but a stall before that
+	// loses what they would have held. It has no effect with ZeroCopy or several receivers.
+	Lean bool
 	// SendFrames is how many frames can be on their way out.
 	SendFrames int
 }
@@ -140,7 +144,7 @@ func (q *Queue) openOwner(c Config, multiBuffer bool) error {
 		q.fill.push(chunk * chunkSize)
 	}
 	q.fill.publish()
-	if c.Receivers == 1 && !c.ZeroCopy && c.ReceiveChunks > leanChunks {
+	if c.Lean && c.Receivers == 1 && !c.ZeroCopy && c.ReceiveChunks > leanChunks {
 		q.fill.allowLean(c.ReceiveChunks)
 	}
 	if q.sender, err = newSender(s, q, c); err != nil {

@@ -46,12 +46,11 @@ func (r *Receiver) Receive(limit int, handle func(frame []byte)) int {
 	return frames
 }
 
-// Rest announces that the caller may not receive for a while. In a stream that a lone receiver keeps
-// up with, only part of the queue's memory takes frames, and this brings back the rest.
-func (r *Receiver) Rest() {
-	if f := r.fill; f.shrinks {
-		f.restore()
-		f.publish()
+// Widen makes all chunks of a lean queue take frames, for the next few thousand at least. Call it
+// before a pause, and while more frames may come at once than a lean queue holds.
+func (r *Receiver) Widen() {
+	if r.fill.shrinks {
+		r.fill.restore()
 	}
 }
 

@@ -68,6 +68,9 @@ func (in *Inbox) Receive(limit int, handle func(frame []byte)) (n int) {
 	return n
 }
 
+// ExpectBursts is [Port.ExpectBursts]. An inbox has one size.
+func (in *Inbox) ExpectBursts() {}
+
 // Descriptors is [Port.Descriptors].
 func (in *Inbox) Descriptors() []int { return in.fds[:] }
 

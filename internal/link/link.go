@@ -55,6 +55,9 @@ type Port interface {
 	// Receive passes up to limit frames to handle and returns their number. Each frame is
 	// contiguous, may be modified, and is valid until handle returns.
 	Receive(limit int, handle func(frame []byte)) int
+	// ExpectBursts announces that more may arrive at once than one RC QP's window. Without it, a port
+	// that is busy for long may shrink its buffers to that.
+	ExpectBursts()
 	// Descriptors returns what a sleeping worker polls for input. Call it before every sleep:
 	// the set changes with the number of receive queues.
 	Descriptors() []int

@@ -7,7 +7,7 @@ import (
 
 const (
 	// peerBudget is how many request packets a worker's QPs together may have on the way to one
-	// host. It is half of what rxed's whole receive ring holds, however many QPs there are.
+	// host. It is half of what rxed's receive ring holds, so that any number of QPs cannot overrun it.
 	peerBudget = 1024
 	// recoveryBuffers is how many packets a worker keeps while they wait for a gap to be filled.
 	recoveryBuffers = 4096

@@ -14,7 +14,10 @@ func (w *worker) receive() int {
 	if w.injector != nil {
 		n += w.receiveDelayed(w.now, 4*batch)
 	}
-	w.endRun()
+	if w.endRun(); w.mixed {
+		w.mixed = false
+		w.port.ExpectBursts()
+	}
 	return n
 }
 
@@ -50,6 +53,7 @@ func (w *worker) accept(frame []byte, fromWire bool) {
 	w.traffic.ReceivedBytes += uint64(len(frame))
 	q := w.lastQP
 	if q == nil || q.number != p.DestQP {
+		w.mixed = true
 		if q = w.qps[p.DestQP]; q == nil {
 			w.dispatchSpecial(frame, fromWire)
 			return
@@ -104,7 +108,8 @@ func (w *worker) endRun() {
 	if q == nil {
 		return
 	}
-	if w.receiving = nil; !q.holding && q.engine.ACKDeadline() != transport.Never {
+	w.receiving, w.mixed = nil, w.mixed || q.typ == ib.UC || q.typ == ib.UD
+	if !q.holding && q.engine.ACKDeadline() != transport.Never {
 		q.holding = true
 		w.held = append(w.held, q)
 	}

@@ -44,6 +44,7 @@ type worker struct {
 	stalled    bool                // The last pass had frames to send and no room for any.
 	completed  bool                // The last pass made a completion.
 	placed     bool                // It finished a message in a client's memory, which a program may be watching.
+	mixed      bool                // This pass has received for another QP than the one before, or for one without a window.
 	controlled bool                // The control plane has it, and expects queues to be flushed to the end.
 
 	qps       map[ib.QPN]*qp

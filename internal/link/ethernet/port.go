@@ -118,9 +118,15 @@ func (p *port) Sleep() bool {
 		if r.Ready() {
 			return false
 		}
-		r.Rest()
 	}
+	p.ExpectBursts()
 	return true
+}
+
+func (p *port) ExpectBursts() {
+	for _, r := range p.sockets.Load().receivers {
+		r.Widen()
+	}
 }
 
 func (p *port) Wake() {

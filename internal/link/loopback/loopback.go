@@ -128,3 +128,4 @@ func (*port) Receive(int, func(frame []byte)) int { return 0 }
 func (*port) Descriptors() []int                  { return nil }
 func (*port) Sleep() bool                         { return true }
 func (*port) Wake()                               {}
+func (*port) ExpectBursts()                       {}
