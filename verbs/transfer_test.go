@@ -102,6 +102,19 @@ func TestScatterListsSpanBothKindsOfMemory(t *testing.T) {
 	})
 }
 
+func TestLongPiecesOfOnePacketArriveWhole(t *testing.T) {
+	onEachEngine(t, func(t *testing.T, devA, devB *verbs.Device) {
+		a, b := rig.Connected(t, devA, devB, rig.Options{Size: 80000, QP: verbs.QPConfig{SendSGE: 3}})
+		for i, sizes := range [][]int{{2000, 2000}, {1500, 1501}, {3, 1025}, {1024, 1024, 4}, {4095}} {
+			list := newScatterList([2]*verbs.MR{a.MR, a.MR}, sizes...)
+			data := a.Fill(0, len(slices.Concat(list.pieces...)), uint32(i))
+			list.set(data)
+			a.Do(verbs.SendWR{Op: verbs.OpWrite, SGEs: list.sges, Remote: b.MR.Remote()})
+			b.ExpectBytes(0, data)
+		}
+	})
+}
+
 func TestInlineDataIsCopiedByThePost(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, devA, devB *verbs.Device) {
 		size := rig.Must(devA.Query())(t).MaxInline
