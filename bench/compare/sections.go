@@ -94,9 +94,10 @@ func bandwidthSection() section {
 	s.add(sends, plainTCP, gbps, iperf(plainPair, bulk))
 	s.aim(ratio(s.add(writes, viaDropIn, gbps, dropIn("ib_write_bw", bulk)), write, gbps), atLeast, 0.7)
 
-	s.add("4 KiB frames", bareThreaded, gbps, wirelimit(maxFrame, "-threaded"))
-	s.add(writes, rxedThreaded, gbps, rxeperf(threadedPair, sized("write-bw", bulk)))
-	s.add(writes, ucxSteered, gbps, ucxOn(steeredPair, "ucp_put_bw", bulk))
+	limit = s.add("4 KiB frames", bareThreaded, gbps, wirelimit(maxFrame, "-threaded"))
+	write = s.add(writes, rxedThreaded, gbps, rxeperf(threadedPair, sized("write-bw", bulk)))
+	s.aim(ratio(write, limit, gbps), atLeast, 0.8)
+	s.aim(ratio(write, s.add(writes, ucxSteered, gbps, ucxOn(steeredPair, "ucp_put_bw", bulk)), gbps), above, 1)
 	return s
 }
 
@@ -115,9 +116,9 @@ func rateSection() section {
 	s.aim(alone(write, perACK), atLeast, 8)
 	s.aim(ratio(inMemory, limit, mpps), atLeast, 10)
 
-	s.add("64 B frames", bareThreaded, mpps, wirelimit(small, "-threaded"))
+	limit = s.add("64 B frames", bareThreaded, mpps, wirelimit(small, "-threaded"))
 	threaded := s.add(writes, rxedThreaded, mpps, rxeperf(threadedPair, deepWrites))
-	s.aim(ratio(threaded, key{writes, ucxPut}, mpps), atLeast, 2.5)
+	s.aim(ratio(threaded, limit, mpps), atLeast, 0.85)
 	s.aim(ratio(threaded, s.add(writes, ucxSteered, mpps, ucxOn(steeredPair, "ucp_put_bw", small)), mpps), atLeast, 2.5)
 
 	s.add(sends, viaDaemon, mpps, throughDaemons(sized("send-bw", small)))
@@ -204,7 +205,7 @@ func qpSection() section {
 	s := section{name: "qps", slow: true, chart: &chart{title: "Rate of 64 B WRITEs by active QPs", x: "Active QPs", y: mpps, logX: true}}
 	for count := 1; count <= crowd; count *= 10 {
 		// Deep queues on every QP would take seconds to drain.
-		depth := min(128, max(8, 8192/count))
+		depth := min(1024, max(8, 8192/count))
 		test := fmt.Sprintf("write-bw -s %d -q %d -t %d", small, count, depth)
 		s.plot(float64(count), qpName(count), viaDaemon, throughDaemons(test))
 	}

@@ -1,8 +1,10 @@
 package netlab
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -34,6 +36,9 @@ func (h *Host) ThreadNAPI(name string, cpu int) error {
 	var set unix.CPUSet
 	set.Set(cpu)
 	for _, pid := range threads {
+		if comm, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)); !bytes.HasPrefix(comm, []byte("napi/")) {
+			return fmt.Errorf("the NAPI threads of %s are out of sight; run outside a container", name)
+		}
 		if err := unix.SchedSetaffinity(pid, &set); err != nil {
 			return fmt.Errorf("pin a NAPI thread to CPU %d: %w", cpu, err)
 		}
