@@ -13,10 +13,18 @@ import (
 	"github.com/rxed/rxed/transport/wire"
 )
 
-func TestShortCutsChangeNothing(t *testing.T) {
+func TestShortCutsChangeNothingInBursts(t *testing.T) { compareWays(t, (*history).runBursts) }
+
+func TestShortCutsChangeNothingAcrossStates(t *testing.T) { compareWays(t, (*history).runTroubled) }
+
+func compareWays(t *testing.T, run func(*history)) {
 	t.Parallel()
-	for seed := range uint64(300) {
-		got, want := history(t, seed, true), history(t, seed, false)
+	for seed := range uint64(200) {
+		short, general := newHistory(t, seed), newHistory(t, seed)
+		for _, e := range general.ends {
+			e.TakeNoShortCuts()
+		}
+		got, want := short.record(run), general.record(run)
 		for i := range min(len(got), len(want)) { // The last line of either has no match in the middle.
 			if got[i] != want[i] {
 				t.Fatalf("seed %d, step %d:\n   with short cuts: %s\nwithout short cuts: %s", seed, i, got[i], want[i])
@@ -27,61 +35,114 @@ func TestShortCutsChangeNothing(t *testing.T) {
 
 func anyOf[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choices))] }
 
-// history runs random work, most of it short, over a bad link, and returns all that could be seen.
-func history(t *testing.T, seed uint64, shortCuts bool) (lines []string) {
-	n := sim.New(seed)
-	note := func(format string, args ...any) {
-		lines = append(lines, fmt.Sprint(n.Now(), " ")+fmt.Sprintf(format, args...))
-	}
-	n.Tap = func(from *sim.Endpoint, p *wire.Packet) bool {
+// A history is two QPs on a bad link, and all that could be seen of them.
+type history struct {
+	*sim.Network
+	t       *testing.T
+	ends    [2]*sim.Endpoint
+	regions [2]*sim.Region
+	lines   []string
+}
+
+func newHistory(t *testing.T, seed uint64) *history {
+	h := &history{Network: sim.New(seed), t: t}
+	h.Tap = func(from *sim.Endpoint, p *wire.Packet) bool {
 		headers := *p
 		headers.Payload = nil
-		note("QP %d sends %v with CRC %x", from.QPN, headers, crc32.ChecksumIEEE(p.Payload))
+		h.notef("QP %d sends %v with CRC %x", from.QPN, headers, crc32.ChecksumIEEE(p.Payload))
 		return true
 	}
-	var ends [2]*sim.Endpoint
-	var regions [2]*sim.Region
-	for i := range ends {
-		link := sim.Link{Delay: 5 * time.Microsecond, Rate: 25e9, Loss: anyOf(n.Rand, 0, 0.03), Duplicate: anyOf(n.Rand, 0, 0.03)}
-		e := n.AddHost(link).NewEndpoint(ib.RC, func(c *transport.Config) {
-			c.Recovery, c.SignalAll = anyOf(n.Rand, nil, transport.NewPool(64)), n.Rand.IntN(4) == 0
+	for i := range h.ends {
+		e := h.AddHost(sim.Link{
+			Delay: 5 * time.Microsecond, Rate: 25e9, MaxLate: 200 * time.Microsecond,
+			Loss: anyOf(h.Rand, 0, 0, 0.02, 0.15), Duplicate: anyOf(h.Rand, 0, 0.03), Reorder: anyOf(h.Rand, 0, 0.05),
+		}).NewEndpoint(ib.RC, func(c *transport.Config) {
+			c.Recovery, c.SignalAll = anyOf(h.Rand, nil, transport.NewPool(64)), h.Rand.IntN(4) == 0
 		})
-		if !shortCuts {
-			e.TakeNoShortCuts()
-		}
-		e.Sends.OnCompletion = func(c transport.Completion) { note("%v after %d", c, e.Sends.Retired) }
+		e.Sends.OnCompletion = func(c transport.Completion) { h.notef("%v after %d", c, e.Sends.Retired) }
 		e.Receives.OnCompletion = e.Sends.OnCompletion
-		ends[i], regions[i] = e, e.Memory.Register(make([]byte, 4096))
-		for at := range regions[i].Bytes {
-			regions[i].Bytes[at] = byte(n.Rand.Uint32())
+		h.ends[i], h.regions[i] = e, e.Memory.Register(make([]byte, 4096))
+		for at := range h.regions[i].Bytes {
+			h.regions[i].Bytes[at] = byte(h.Rand.Uint32())
 		}
 	}
+	return h
+}
+
+func (h *history) notef(format string, args ...any) {
+	h.lines = append(h.lines, fmt.Sprint(h.Now(), " ")+fmt.Sprintf(format, args...))
+}
+
+func (h *history) record(run func(*history)) []string {
+	h.connect()
+	run(h)
+	h.Run(50 * time.Millisecond)
+	for i, e := range h.ends {
+		h.notef("end: %v %v %d %x %v", e.Counters(), e.Events, e.Sends.Retired, crc32.ChecksumIEEE(h.regions[i].Bytes), e.Snapshot())
+	}
+	return h.lines
+}
+
+func (h *history) connect() {
 	attr := sim.DefaultAttr()
-	attr.MTU, attr.SendPSN, attr.MinRNRTimer = 256, ib.Mask24-100, 1
-	if err := sim.Connect(ends[0], ends[1], attr); err != nil {
-		t.Fatal(err)
+	attr.MTU, attr.SendPSN, attr.MinRNRTimer, attr.Timeout = 256, ib.Mask24-ib.PSN(h.Rand.IntN(500)), 1, 6
+	for _, e := range h.ends {
+		h.notef("reset: %v", e.Modify(&transport.Attr{}, ib.AttrState))
 	}
+	if err := sim.Connect(h.ends[0], h.ends[1], attr); err != nil {
+		h.t.Fatal(err)
+	}
+}
+
+// post gives a request to one end, and any receive that it needs to the other, perhaps late.
+func (h *history) post(from int, id uint64, r transport.SendRequest) {
+	if r.ID = id; r.Op != ib.OpWrite {
+		h.After(anyOf(h.Rand, 0, 50*time.Microsecond), func() {
+			h.ends[1-from].PostReceive(transport.ReceiveRequest{ID: id, SGEs: []ib.SGE{h.regions[1-from].SGE}})
+		})
+	}
+	h.ends[from].PostSend(r)
+}
+
+// runBursts fills windows and meets the throttle.
+func (h *history) runBursts() {
 	for id := range uint64(400) {
-		i := anyOf(n.Rand, 0, 0, 0, 1)
-		r := randomRequest(n.Rand, regions[i], regions[1-i])
-		r.ID = id
-		if r.Op != ib.OpWrite {
-			n.After(anyOf(n.Rand, 0, 50*time.Microsecond), func() {
-				ends[1-i].PostReceive(transport.ReceiveRequest{ID: id, SGEs: []ib.SGE{regions[1-i].SGE}})
-			})
+		i := anyOf(h.Rand, 0, 0, 0, 1)
+		if h.Rand.IntN(20) == 0 {
+			h.ends[i].Throttle(h.Rand.IntN(3) == 0)
+			h.Run(anyOf(h.Rand, time.Microsecond, 30*time.Microsecond, 300*time.Microsecond))
 		}
-		if n.Rand.IntN(20) == 0 {
-			ends[i].Throttle(n.Rand.IntN(3) == 0)
-			n.Run(anyOf(n.Rand, time.Microsecond, 30*time.Microsecond, 300*time.Microsecond))
+		h.post(i, id, randomRequest(h.Rand, h.regions[i], h.regions[1-i]))
+	}
+}
+
+// runTroubled has SQD, resets, revoked keys, atomics and local requests.
+func (h *history) runTroubled() {
+	for id := range uint64(400) {
+		i := anyOf(h.Rand, 0, 0, 0, 1)
+		e, local, remote := h.ends[i], h.regions[i], h.regions[1-i]
+		r := randomRequest(h.Rand, local, remote)
+		switch odd := h.Rand.IntN(200); {
+		case odd < 4:
+			h.notef("SQD: %v", e.Modify(&transport.Attr{State: ib.StateSQD, NotifyDrained: true}, ib.AttrState|ib.AttrNotifyDrained))
+		case odd < 24:
+			h.notef("RTS: %v", e.Modify(&transport.Attr{State: ib.StateRTS}, ib.AttrState))
+		case odd == 24, e.State == ib.StateError:
+			h.connect()
+		case odd == 25:
+			e.Memory.Revoke(local.Key)
+			h.After(20*time.Microsecond, func() { e.Memory.Add(local) })
+		case odd < 32:
+			r.Op, r.Flags, r.SGEs, r.RemoteAddr = ib.OpFetchAdd, 0, []ib.SGE{local.Part(0, 8)}, remote.Addr&^7+8
+		case odd < 38:
+			window := e.Memory.Register(make([]byte, 8))
+			window.Window = true
+			r.Op, r.RKey = ib.OpLocalInvalidate, window.Key
 		}
-		ends[i].PostSend(r)
+		h.post(i, id, r)
+		h.Run(anyOf(h.Rand, 0, 0, time.Microsecond, 5*time.Microsecond, 40*time.Microsecond))
+		h.notef("%v %v %v", e.Busy(), e.Deadline(), e.InFlight())
 	}
-	n.Run(time.Second)
-	for i, e := range ends {
-		note("end: %v %v %d %x", e.Counters(), e.Events, e.Sends.Retired, crc32.ChecksumIEEE(regions[i].Bytes))
-	}
-	note("%v", [...]transport.Snapshot{ends[0].Snapshot(), ends[1].Snapshot()})
-	return lines
 }
 
 func randomRequest(random *rand.Rand, local, remote *sim.Region) transport.SendRequest {
