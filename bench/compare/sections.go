@@ -128,7 +128,7 @@ func rateSection() section {
 }
 
 func latencySection() section {
-	s := section{name: "latency"}
+	s := section{name: "latency", precise: true}
 	const sends, writes, reads = "send-lat, 64 B", "write-lat, 64 B", "read-lat, 64 B"
 	limit := s.add("64 B frames", bareXDP, latency, wirelimit(small, "-latency"))
 	s.aim(ratio(s.add(sends, viaDaemon, latency, throughDaemons(sized("send-lat", small))), limit, latency), atMost, 5)
