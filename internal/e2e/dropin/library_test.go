@@ -7,7 +7,7 @@ import (
 	"github.com/rxed/rxed/internal/testhost"
 )
 
-// TestLibrary runs the checks of testdata/checks.c, which is linked against the system's libraries.
+// TestLibrary runs the checks of testdata/checks, which is linked against the system's libraries.
 func TestLibrary(t *testing.T) {
 	n := startNode(t, testhost.Local, 0, "--loopback")
 	checks := compile(t, "cc", "checks", "-libverbs", "-lrdmacm")

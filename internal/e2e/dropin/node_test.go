@@ -33,12 +33,13 @@ func rxe(t *testing.T) string {
 	return program
 }
 
-// compile builds a C program of testdata.
+// compile builds the C program in a folder of testdata.
 func compile(t *testing.T, compiler, name string, libraries ...string) string {
 	t.Helper()
 	testhost.NeedTool(t, compiler)
 	program := filepath.Join(t.TempDir(), name)
-	testhost.Local.Run(t, compiler, append([]string{"-Wall", "-Wextra", "-Werror", "-pthread", "-o", program, "testdata/" + name + ".c"}, libraries...)...)
+	sources := rig.Must(filepath.Glob("testdata/" + name + "/*.c"))(t)
+	testhost.Local.Run(t, compiler, slices.Concat([]string{"-Wall", "-Wextra", "-Werror", "-pthread", "-o", program}, sources, libraries)...)
 	return program
 }
 
