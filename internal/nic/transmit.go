@@ -121,7 +121,8 @@ func (w *worker) transmitFrom(q *qp, limit int) (sent int, more bool) {
 		bytes += n
 		out.Send(n)
 	}
-	if w.late.allowed = false; r.local {
+	w.late.allowed = false
+	if r.local {
 		out.Flush()
 	}
 	w.countSent(q, sent, bytes)

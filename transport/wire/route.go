@@ -93,11 +93,7 @@ func (r *Route) Size() int { return int(r.size) }
 
 // Seal completes a frame that holds a packet of n bytes at [Route.Size], and returns its size.
 func (r *Route) Seal(frame []byte, n int) int {
-	if n != r.packetSize {
-		r.setLengths(n)
-	}
-	r.putEnvelope(frame)
-	end := r.Size() + n
+	end := r.Wrap(frame, n) - icrcSize
 	le.PutUint32(four(frame, end)[:], icrc(frame[:end], int(r.ipStart), int(r.ipSize)))
 	return end + icrcSize
 }
@@ -116,11 +112,9 @@ func (r *Route) Wrap(frame []byte, n int) int {
 	if n != r.packetSize {
 		r.setLengths(n)
 	}
-	r.putEnvelope(frame)
+	copy(frame, r.template[:r.size])
 	return r.Size() + n + icrcSize
 }
-
-func (r *Route) putEnvelope(frame []byte) { copy(frame, r.template[:r.size]) }
 
 // IsReply reports whether a frame comes from the route's destination and is for its source.
 func (r *Route) IsReply(e *Envelope) bool {
