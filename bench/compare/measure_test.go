@@ -104,6 +104,16 @@ func TestVerdicts(t *testing.T) {
 	}
 }
 
+func TestARatioIsTakenWithinEachRound(t *testing.T) {
+	a, b := key{"work", "a"}, key{"work", "b"}
+	r := record{Figures: []figure{
+		{key: a, Samples: map[metric][]float64{gbps: {1, 4, 4}}}, {key: b, Samples: map[metric][]float64{gbps: {2, 8, 2}}},
+	}}
+	if got, ok := ratio(a, b, gbps).value(r); got != 0.5 || !ok {
+		t.Errorf("got %v, %v; want 0.5, where the ratio of the medians is 2", got, ok)
+	}
+}
+
 func TestARunThatIsTooShortIsRepeated(t *testing.T) {
 	for want, pace := range map[int]reading{500_000: {mpps: 0.25}, 100_000: {latency: 10}} {
 		var counts []int
