@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rxed/rxed/internal/sim"
+	"github.com/rxed/rxed/internal/testhost"
 	"github.com/rxed/rxed/transport"
 	"github.com/rxed/rxed/transport/ib"
 	"github.com/rxed/rxed/transport/wire"
@@ -19,7 +20,11 @@ func TestShortCutsChangeNothingAcrossStates(t *testing.T) { compareWays(t, (*his
 
 func compareWays(t *testing.T, run func(*history)) {
 	t.Parallel()
-	for seed := range uint64(200) {
+	seeds := uint64(200)
+	if testhost.Race() { // It makes this ten times slower. The run without it has them all.
+		seeds = 10
+	}
+	for seed := range seeds {
 		short, general := newHistory(t, seed), newHistory(t, seed)
 		for _, e := range general.ends {
 			e.TakeNoShortCuts()
