@@ -2,6 +2,7 @@ package transport
 
 import (
 	"math/bits"
+	"time"
 
 	"github.com/rxed/rxed/transport/ib"
 	"github.com/rxed/rxed/transport/wire"
@@ -163,6 +164,12 @@ func (qp *QP) InFlight() int {
 		return 0
 	}
 	return int(min(r.next-r.unacked, maxWindow))
+}
+
+// RoundTrip returns the least and the smoothed round-trip time to the peer, or zeros while none has
+// been timed. The least is that of the path, and the smoothed one includes its queues.
+func (qp *QP) RoundTrip() (least, smoothed time.Duration) {
+	return qp.req.congestion.least, qp.req.congestion.smoothed
 }
 
 // Throttle says whether request packets are to wait. Responses, repairs and probes never do.
