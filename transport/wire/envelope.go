@@ -3,6 +3,8 @@ package wire
 import (
 	"errors"
 	"net/netip"
+
+	"github.com/rxed/rxed/internal/icrc"
 )
 
 // Port is the UDP destination port of RoCEv2.
@@ -14,7 +16,7 @@ const (
 	ipv4Size     = 20
 	ipv6Size     = 40
 	udpSize      = 8
-	icrcSize     = 4
+	icrcSize     = icrc.Size
 
 	etherTypeIPv4 = 0x0800
 	etherTypeIPv6 = 0x86dd
@@ -46,7 +48,7 @@ func (e *Envelope) Open(frame []byte) error {
 	if !e.Split(frame) {
 		return ErrMalformed
 	}
-	if icrc(frame[:e.end], e.ipStart, len(e.IP)) != le.Uint32(four(frame, e.end)[:]) {
+	if icrc.Check([][]byte{frame[:e.end+icrcSize]}, e.ipStart, len(e.IP)) == 0 {
 		return ErrICRC
 	}
 	return nil

@@ -3,6 +3,7 @@ package wire
 import (
 	"net/netip"
 
+	"github.com/rxed/rxed/internal/icrc"
 	"github.com/rxed/rxed/transport/ib"
 )
 
@@ -92,18 +93,14 @@ func (r *Route) setLengths(packetSize int) {
 func (r *Route) Size() int { return int(r.size) }
 
 // Seal completes a frame that holds a packet of n bytes at [Route.Size], and returns its size.
-func (r *Route) Seal(frame []byte, n int) int {
-	end := r.Wrap(frame, n) - icrcSize
-	le.PutUint32(four(frame, end)[:], icrc(frame[:end], int(r.ipStart), int(r.ipSize)))
-	return end + icrcSize
-}
+func (r *Route) Seal(frame []byte, n int) int { return r.SealWith(frame, n, nil) }
 
 // SealWith is Seal for a packet whose last bytes are still in tail. It copies them in the pass that
 // makes the ICRC, which is right for the copy even if tail changes meanwhile.
 func (r *Route) SealWith(frame []byte, n int, tail []byte) int {
-	end := r.Wrap(frame, n) - icrcSize
-	le.PutUint32(frame[end:], copyAndICRC(frame[:end], tail, int(r.ipStart), int(r.ipSize)))
-	return end + icrcSize
+	size := r.Wrap(frame, n)
+	icrc.Seal([][]byte{frame[:size]}, [][]byte{tail}, int(r.ipStart), int(r.ipSize))
+	return size
 }
 
 // Wrap is Seal without the ICRC, whose room it leaves unwritten. It is for frames that never

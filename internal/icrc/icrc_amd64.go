@@ -1,6 +1,6 @@
 //go:build !purego
 
-package wire
+package icrc
 
 import (
 	"hash/crc32"
@@ -108,7 +108,7 @@ func copyAndICRC(frame, tail []byte, ipStart, ipSize int) uint32 {
 	n, tailStart := len(frame)-ipStart, len(frame)-len(tail)
 	lead := -n & (blockSize - 1)
 	first, left := ipStart-lead+strideSize-tailStart, (n+lead)%strideSize // In tail, around what fold fetches.
-	if n%4 != 0 || !canFoldWide || n <= shortLimit || first < 0 {
+	if n%4 != 0 || !canFoldWide || n <= shortLimit || first < 0 || len(tail) == 0 {
 		copy(frame[tailStart:], tail)
 		return icrc(frame, ipStart, ipSize)
 	}

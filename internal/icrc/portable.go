@@ -1,4 +1,4 @@
-package wire
+package icrc
 
 import "hash/crc32"
 

@@ -1,6 +1,6 @@
 //go:build !amd64 || purego
 
-package wire
+package icrc
 
 func icrc(frame []byte, ipStart, ipSize int) uint32 { return portableICRC(frame[ipStart:], ipSize) }
 

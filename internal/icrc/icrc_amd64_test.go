@@ -1,6 +1,6 @@
 //go:build !purego
 
-package wire
+package icrc
 
 import "testing"
 

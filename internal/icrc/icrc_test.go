@@ -1,4 +1,4 @@
-package wire
+package icrc
 
 import (
 	"bytes"
@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"testing"
 )
+
+const ethernetSize, vlanSize, udpSize, bthSize = 14, 4, 8, 12
 
 func TestFastICRCMatchesPortableAtEveryLength(t *testing.T) { checkICRCs(t) }
 
