@@ -3,6 +3,7 @@ package verbs
 import (
 	"fmt"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/rxed/rxed/internal/abi"
@@ -108,17 +109,14 @@ func (cq *CQ) Poll(into []Completion) (int, error) {
 	if cq.stale != nil {
 		return 0, cq.stale
 	}
-	tail := cq.ring.Tail.Load()
-	if tail == cq.head {
-		if err := cq.failure(); err != nil && cq.ring.Tail.Load() == tail {
-			return 0, err
-		}
-		if !cq.dev.giveWay() {
-			return 0, nil
-		}
-		tail = cq.ring.Tail.Load()
+	waiting, err := cq.waiting()
+	if waiting == 0 && err == nil && cq.dev.giveWay() {
+		waiting, err = cq.waiting()
 	}
-	n := min(len(into), int(tail-cq.head))
+	if err != nil {
+		return 0, err
+	}
+	n := min(len(into), waiting)
 	for i := range into[:n] {
 		from, to := abi.At[abi.CQEntry](cq.ring.Slot(cq.head)), &into[i]
 		to.ID, to.Status, to.Cause, to.Op, to.Flags = from.ID, from.Status, from.Cause, from.Op, from.Flags
@@ -131,16 +129,25 @@ func (cq *CQ) Poll(into []Completion) (int, error) {
 	return n, nil
 }
 
-// failure returns why no more completions will come, if that is so.
-func (cq *CQ) failure() error {
-	switch {
-	case cq.ring.State.Load() != 0:
-		return ErrOverrun
-	case cq.dev.failed.Load():
-		return cq.dev.whyGone()
+// waiting returns how many completions the ring holds, or if there are none, why no more will come.
+// It is the only reader of the tail, which the device may move between any two reads.
+func (cq *CQ) waiting() (int, error) {
+	// These are set after the last completion, so they are read before the tail.
+	overrun, gone := cq.ring.State.Load() != 0, cq.dev.failed.Load()
+	switch n := cq.ring.Tail.Load() - cq.head; {
+	case n > cq.ring.Slots:
+		return 0, errOverwritten
+	case n > 0:
+		return int(n), nil
+	case overrun:
+		return 0, ErrOverrun
+	case gone:
+		return 0, cq.dev.whyGone()
 	}
-	return nil
+	return 0, nil
 }
+
+var errOverwritten = &abi.Error{Errno: syscall.EIO, Text: "poll: the CQ's memory has been overwritten; look for a stray pointer"}
 
 // Close destroys the queue. Goroutines that wait on it return [ErrClosed].
 func (cq *CQ) Close() error { return cq.destroy("close CQ") }

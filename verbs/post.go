@@ -71,11 +71,14 @@ func (q *workQueue) usable(d *Device) error {
 }
 
 func (q *workQueue) hasRoom(n int) bool {
-	if n > int(q.ring.Slots-(q.tail-q.head)) {
+	if n > q.room() {
 		q.head = q.ring.Head.Load()
 	}
-	return n <= int(q.ring.Slots-(q.tail-q.head))
+	return n <= q.room()
 }
+
+// room returns how many slots were free when the head was last read. An impossible head frees none.
+func (q *workQueue) room() int { return int(q.ring.Slots - min(q.tail-q.head, q.ring.Slots)) }
 
 func putSGEs(b []byte, list []SGE) {
 	if len(list) == 1 { // The usual case is not worth a call of memmove.

@@ -1,6 +1,8 @@
 package dropin
 
 import (
+	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -10,7 +12,25 @@ import (
 // TestLibrary runs the checks of testdata/checks, which is linked against the system's libraries.
 func TestLibrary(t *testing.T) {
 	n := startNode(t, testhost.Local, 0, "--loopback")
-	checks := compile(t, "cc", "checks", "-libverbs", "-lrdmacm")
+	runChecks(t, n, compile(t, "cc", "checks", "-libverbs", "-lrdmacm"))
+}
+
+// TestSanitizedLibrary runs them with the libraries and the checks under ASan and UBSan.
+func TestSanitizedLibrary(t *testing.T) {
+	flags := []string{"-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"}
+	// The checks leave their objects to the end of the process.
+	t.Setenv("ASAN_OPTIONS", "verify_asan_link_order=0:detect_leaks=0")
+	n := startNode(t, testhost.Local, 0, "--loopback")
+	plain := n.rxe
+	n.rxe = filepath.Join(t.TempDir(), "rxe")
+	testhost.Local.Run(t, "install", plain, n.rxe)
+	buildLibraries(t, n.rxe, "CFLAGS="+strings.Join(flags, " "))
+	runChecks(t, n, compile(t, "cc", "checks", append(flags, "-libverbs", "-lrdmacm")...))
+}
+
+// runChecks ends by killing the node's daemon.
+func runChecks(t *testing.T, n node, checks string) {
+	t.Helper()
 	for _, name := range []string{
 		"any_memory", "bad_pointers", "unmapped_later", "full_queue", "threads", "forks",
 		"channel_waits", "async_events", "shared_target", "missing_verbs", "rejection", "destroy_during_event",
@@ -19,6 +39,12 @@ func TestLibrary(t *testing.T) {
 		"unmappable_resize", "discard_while_unmapped",
 	} {
 		t.Run(name, func(t *testing.T) { n.Start(t, checks, name).Success(t) })
+	}
+
+	otherCore := n
+	otherCore.cpu = nthCPU(t, 1)
+	for _, name := range []string{"racing_poll", "racing_extended_poll"} {
+		t.Run(name, func(t *testing.T) { otherCore.Start(t, checks, name).Success(t) })
 	}
 
 	t.Run("the daemon dies", func(t *testing.T) {

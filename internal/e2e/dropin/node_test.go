@@ -25,21 +25,33 @@ var jumbo = netlab.Wire{MTU: 4200}
 func rxe(t *testing.T) string {
 	t.Helper()
 	testhost.NeedTool(t, "make", "cc")
-	program, sources := testhost.BuildPlain(t, "cmd/rxe"), filepath.Join(testhost.ModuleRoot(t), "verbs", "dropin")
-	if err := exec.Command("make", "-C", sources, "check").Run(); err != nil {
-		testhost.Skip(t, "needs libibverbs-dev and librdmacm-dev; run make test, which installs them")
-	}
-	testhost.Local.Run(t, "make", "-j2", "-C", sources, "OUT="+filepath.Join(program, "../lib"))
+	program := testhost.BuildPlain(t, "cmd/rxe")
+	buildLibraries(t, program)
 	return program
 }
 
+func librarySources(t *testing.T) string {
+	t.Helper()
+	return filepath.Join(testhost.ModuleRoot(t), "verbs", "dropin")
+}
+
+// buildLibraries puts the libraries beside a copy of rxe. The variables are make's.
+func buildLibraries(t *testing.T, program string, variables ...string) {
+	t.Helper()
+	sources := librarySources(t)
+	if err := exec.Command("make", "-C", sources, "check").Run(); err != nil {
+		testhost.Skip(t, "needs libibverbs-dev and librdmacm-dev; run make test, which installs them")
+	}
+	testhost.Local.Run(t, "make", append([]string{"-j2", "-C", sources, "OUT=" + filepath.Join(program, "../lib")}, variables...)...)
+}
+
 // compile builds the C program in a folder of testdata.
-func compile(t *testing.T, compiler, name string, libraries ...string) string {
+func compile(t *testing.T, compiler, name string, flags ...string) string {
 	t.Helper()
 	testhost.NeedTool(t, compiler)
 	program := filepath.Join(t.TempDir(), name)
 	sources := rig.Must(filepath.Glob("testdata/" + name + "/*.c"))(t)
-	testhost.Local.Run(t, compiler, slices.Concat([]string{"-Wall", "-Wextra", "-Werror", "-pthread", "-o", program}, sources, libraries)...)
+	testhost.Local.Run(t, compiler, slices.Concat([]string{"-Wall", "-Wextra", "-Werror", "-pthread", "-o", program}, sources, flags)...)
 	return program
 }
 

@@ -13,6 +13,19 @@
 
 #define container_of(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 
+// The macros of <sys/param.h> evaluate an argument twice, which may be a read of shared memory.
+#pragma GCC poison MIN MAX
+
+static inline size_t smaller(size_t a, size_t b)
+{
+	return a < b ? a : b;
+}
+
+static inline size_t larger(size_t a, size_t b)
+{
+	return a > b ? a : b;
+}
+
 // A connection to the daemon. Any thread may call through it.
 struct rxed_conn {
 	int fd;

@@ -56,7 +56,7 @@ static void acknowledge(struct ibv_context *verbs, struct event_source *source, 
 	if (context->conn.inherited)
 		return;
 	pthread_mutex_lock(&context->lock);
-	source->unacknowledged -= MIN(count, source->unacknowledged);
+	source->unacknowledged -= smaller(count, source->unacknowledged);
 	pthread_cond_signal(&source->acknowledged);
 	pthread_mutex_unlock(&context->lock);
 }

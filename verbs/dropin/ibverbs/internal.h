@@ -4,10 +4,11 @@
 // context's connection; posting and polling touch only the rings that the daemon shares.
 #pragma once
 
-#include <sys/param.h>
+#include <limits.h>
 #include <sys/queue.h>
 #include <time.h>
 
+#include "ring.h"
 #include "shared.h"
 
 // The only port of every device.
@@ -43,13 +44,6 @@ struct context {
 	LIST_HEAD(, mr) on_demand;
 	LIST_HEAD(, qp) datagram_qps;
 	bool memory_attached;
-};
-
-// The client's view of a ring in shared memory.
-struct ring {
-	struct rxed_ring_header *header; // NULL if there is no such ring.
-	uint32_t slots, stride;
-	bool stale; // A resize has moved the device to a ring that could not be mapped.
 };
 
 // A ring that the client posts to.
@@ -94,9 +88,10 @@ struct cq {
 	struct mapping mapping;
 	struct ring ring;
 	uint32_t head;
-	int64_t next_check;                  // When an idle queue asks whether the daemon is alive; 0 while it is busy.
-	const struct rxed_cq_entry *current; // Between ibv_start_poll and ibv_end_poll.
-	struct departed departed;            // A change takes both locks, so either one is enough to read it.
+	uint32_t tail;                // The device's, as last seen.
+	int64_t next_check;           // When an idle queue asks whether the daemon is alive; 0 while it is busy.
+	struct rxed_cq_entry current; // Between ibv_start_poll and ibv_end_poll.
+	struct departed departed;     // A change takes both locks, so either one is enough to read it.
 };
 
 // The requests between ibv_wr_start and ibv_wr_complete.
@@ -165,16 +160,15 @@ static inline void unlock_queue(struct ibv_context *context, pthread_mutex_t *lo
 
 // Returns the handle of an object that may be NULL. On another context the number could name
 // something else, so there it is one that names nothing.
-#define HANDLE_ON(owner, object) (!(object) ? 0 : (object)->context == (owner) ? (object)->handle : UINT32_MAX)
+#define HANDLE_ON(owner, object)                                                                                       \
+	({                                                                                                             \
+		__auto_type named = (object);                                                                          \
+		!named ? 0 : named->context == (owner) ? named->handle : UINT32_MAX;                                   \
+	})
 
 static inline uint32_t xrcd_handle_on(struct ibv_context *context, struct ibv_xrcd *xrcd)
 {
 	return !xrcd ? 0 : xrcd->context == context ? ((struct xrcd *)xrcd)->handle : UINT32_MAX;
-}
-
-static inline void *slot_of(const struct ring *ring, uint32_t index)
-{
-	return (char *)(ring->header + 1) + (size_t)(index & (ring->slots - 1)) * ring->stride;
 }
 
 static inline int64_t nanoseconds(clockid_t clock)

@@ -9,10 +9,10 @@
 
 static void await_sends(struct qp *qp, int64_t deadline)
 {
-	const struct rxed_ring_header *ring = qp->send.ring.header;
-	uint32_t posted = ring->tail;
-	while (!conn_of(qp->verbs.context)->lost && ring->state == IBV_QPS_RTS && (int32_t)(posted - ring->head) > 0 &&
-	       nanoseconds(CLOCK_MONOTONIC) < deadline)
+	const struct ring *ring = &qp->send.ring;
+	uint32_t posted = load_tail(ring);
+	while (!conn_of(qp->verbs.context)->lost && load_state(ring) == IBV_QPS_RTS &&
+	       (int32_t)(posted - load_head(ring)) > 0 && nanoseconds(CLOCK_MONOTONIC) < deadline)
 		sched_yield();
 }
 

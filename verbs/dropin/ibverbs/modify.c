@@ -6,7 +6,7 @@
 // Narrows an enumeration so that a value out of range stays so.
 static uint8_t narrow(unsigned int value)
 {
-	return MIN(value, UINT8_MAX);
+	return smaller(value, UINT8_MAX);
 }
 
 static struct rxed_qp_attr to_device(const struct ibv_qp_attr *attr)

@@ -2,7 +2,11 @@
 #include "internal.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
-#define NAME_OF(value, names) ((size_t)(value) < COUNT(names) && names[value] ? names[value] : "unknown")
+
+static const char *name_of(size_t value, const char *const *names, size_t count)
+{
+	return value < count && names[value] ? names[value] : "unknown";
+}
 
 const char *ibv_wc_status_str(enum ibv_wc_status status)
 {
@@ -25,7 +29,7 @@ const char *ibv_wc_status_str(enum ibv_wc_status status)
 		[IBV_WC_RESP_TIMEOUT_ERR] = "response timeout error",
 		[IBV_WC_GENERAL_ERR] = "general error",
 	};
-	return NAME_OF(status, names);
+	return name_of(status, names, COUNT(names));
 }
 
 #define EVENT(name) [IBV_EVENT_##name] = #name
@@ -38,7 +42,7 @@ const char *ibv_event_type_str(enum ibv_event_type type)
 		EVENT(PORT_ERR),   EVENT(SRQ_ERR),    EVENT(SRQ_LIMIT_REACHED), EVENT(QP_LAST_WQE_REACHED),
 		EVENT(GID_CHANGE),
 	};
-	return NAME_OF(type, names);
+	return name_of(type, names, COUNT(names));
 }
 
 const char *ibv_port_state_str(enum ibv_port_state state)
@@ -47,7 +51,7 @@ const char *ibv_port_state_str(enum ibv_port_state state)
 	                                    [IBV_PORT_INIT] = "init",
 	                                    [IBV_PORT_ARMED] = "armed",
 	                                    [IBV_PORT_ACTIVE] = "active"};
-	return NAME_OF(state, names);
+	return name_of(state, names, COUNT(names));
 }
 
 const char *ibv_node_type_str(enum ibv_node_type type)

@@ -6,25 +6,43 @@
 // How long a queue stays empty before a poll asks whether the daemon is alive, in nanoseconds.
 #define PATIENCE 100000000
 
-// The completions in a stale ring do not count: the device has copied them to the new one.
+// Returns how many completions the ring had when it was last looked at. Those in a stale ring do not
+// count: the device has copied them to the new one.
 static uint32_t waiting(const struct cq *cq)
 {
-	return cq->ring.stale ? 0 : atomic_load_explicit(&cq->ring.header->tail, memory_order_acquire) - cq->head;
+	return cq->ring.stale ? 0 : cq->tail - cq->head;
 }
 
-// Returns why no more completions will come to an empty queue, or 0.
-static int failure(struct cq *cq, struct context *context)
+// This is the only reader of a CQ's tail. It ignores one that the ring cannot hold, and reports whether it took it.
+static bool refresh(struct cq *cq)
+{
+	uint32_t tail = load_tail(&cq->ring);
+	bool possible = tail - cq->head <= cq->ring.slots;
+	if (possible)
+		cq->tail = tail;
+	return possible;
+}
+
+// Looks for new completions. It returns 0 if any wait, ENOENT if some may yet come, or else why none will.
+static int look(struct cq *cq, struct context *context)
 {
 	if (cq->ring.stale)
 		return refuse_stale();
-	if (cq->ring.header->state && !waiting(cq))
+	bool overflowed = load_state(&cq->ring); // The device sets it after the last tail.
+	if (!refresh(cq))
+		return rxed_refuse(EIO, "the CQ's memory has been overwritten; look for a stray pointer");
+	if (waiting(cq)) {
+		cq->next_check = 0;
+		return 0;
+	}
+	if (overflowed)
 		return EOVERFLOW;
 	int64_t now = nanoseconds(CLOCK_MONOTONIC_COARSE);
 	if (cq->next_check && now < cq->next_check)
-		return 0;
+		return ENOENT;
 	bool due = cq->next_check;
 	cq->next_check = now + PATIENCE;
-	return due && daemon_is_gone(context) ? EIO : 0;
+	return due && daemon_is_gone(context) ? EIO : ENOENT;
 }
 
 // Locks a queue that has completions. Otherwise it returns ENOENT, or why none will come.
@@ -35,13 +53,11 @@ static int lock_unless_empty(struct cq *cq)
 		return errno = EIO;
 	for (bool yielded = false;; yielded = true) {
 		pthread_mutex_lock(&cq->lock);
-		if (waiting(cq)) {
-			cq->next_check = 0;
+		int error = look(cq, context);
+		if (!error)
 			return 0;
-		}
-		int error = failure(cq, context);
 		pthread_mutex_unlock(&cq->lock);
-		if (error)
+		if (error != ENOENT)
 			return errno = error;
 		if (yielded || !give_way(&context->doorbells))
 			return ENOENT;
@@ -51,21 +67,22 @@ static int lock_unless_empty(struct cq *cq)
 // Frees the slots of the completions that were taken, and unlocks the queue.
 static void unlock(struct cq *cq)
 {
-	atomic_store_explicit(&cq->ring.header->head, cq->head, memory_order_release);
+	publish_head(&cq->ring, cq->head);
 	pthread_mutex_unlock(&cq->lock);
 }
 
 // Takes a QP's completions out of a locked queue. The others close up towards the tail.
 static void remove_entries(struct cq *cq, uint32_t qpn)
 {
-	uint32_t kept = cq->head + waiting(cq);
+	refresh(cq);
+	uint32_t kept = cq->tail;
 	for (uint32_t i = kept; i-- != cq->head;) {
-		const struct rxed_cq_entry *entry = slot_of(&cq->ring, i);
-		if (entry->qpn != qpn)
-			memmove(slot_of(&cq->ring, --kept), entry, sizeof *entry);
+		struct rxed_cq_entry entry = load_completion(&cq->ring, i);
+		if (entry.qpn != qpn)
+			*(struct rxed_cq_entry *)slot_of(&cq->ring, --kept) = entry;
 	}
 	cq->head = kept;
-	atomic_store_explicit(&cq->ring.header->head, kept, memory_order_release);
+	publish_head(&cq->ring, kept);
 }
 
 static bool has_departed(const struct departed *departed, uint32_t qpn)
@@ -168,19 +185,19 @@ int poll_cq(struct ibv_cq *verbs, int room, struct ibv_wc *wc)
 	int error = lock_unless_empty(cq);
 	if (error)
 		return error == ENOENT ? 0 : -error;
-	int count = MIN(room, (int)waiting(cq));
-	for (int i = 0; i < count; i++) {
-		const struct rxed_cq_entry *entry = slot_of(&cq->ring, cq->head++);
-		wc[i] = (struct ibv_wc){.wr_id = entry->id,
-		                        .status = entry->status,
-		                        .opcode = entry->op,
-		                        .vendor_err = entry->cause,
-		                        .byte_len = entry->length,
-		                        .imm_data = imm_of(entry),
-		                        .qp_num = entry->qpn,
-		                        .src_qp = entry->src_qp,
-		                        .wc_flags = flags_of(entry),
-		                        .sl = sl_of(entry)};
+	int count = 0;
+	for (; count < room && waiting(cq); count++) {
+		struct rxed_cq_entry entry = load_completion(&cq->ring, cq->head++);
+		wc[count] = (struct ibv_wc){.wr_id = entry.id,
+		                            .status = entry.status,
+		                            .opcode = entry.op,
+		                            .vendor_err = entry.cause,
+		                            .byte_len = entry.length,
+		                            .imm_data = imm_of(&entry),
+		                            .qp_num = entry.qpn,
+		                            .src_qp = entry.src_qp,
+		                            .wc_flags = flags_of(&entry),
+		                            .sl = sl_of(&entry)};
 	}
 	unlock(cq);
 	return count;
@@ -195,11 +212,7 @@ int req_notify_cq(struct ibv_cq *verbs, int solicited_only)
 		return 0;
 	pthread_mutex_lock(&cq->arming);
 	int error = cq->ring.stale ? refuse_stale() : 0;
-	uint32_t disarmed = 0;
-	if (solicited_only) // This must not narrow an earlier request.
-		atomic_compare_exchange_strong(&cq->ring.header->armed, &disarmed, RXED_ARMED_SOLICITED);
-	else
-		cq->ring.header->armed = RXED_ARMED_ANY;
+	arm_ring(&cq->ring, solicited_only);
 	pthread_mutex_unlock(&cq->arming);
 	atomic_thread_fence(memory_order_seq_cst); // The program's next poll comes after the request.
 	return error;
@@ -211,19 +224,20 @@ static int next_poll(struct ibv_cq_ex *verbs)
 	if (conn_of(verbs->context)->inherited)
 		return errno = EIO;
 	// A program may wait here, and post more, for as long as it likes before it ends the poll.
-	atomic_store_explicit(&cq->ring.header->head, cq->head, memory_order_release);
+	publish_head(&cq->ring, cq->head);
 	if (!waiting(cq)) {
 		struct context *context = context_of(verbs->context);
-		int error = context->conn.lost ? EIO : failure(cq, context);
+		int error = context->conn.lost ? EIO : look(cq, context);
+		if (error == ENOENT) {
+			give_way(&context->doorbells);
+			return ENOENT;
+		}
 		if (error)
 			return errno = error;
-		give_way(&context->doorbells);
-		return ENOENT;
 	}
-	cq->next_check = 0;
-	cq->current = slot_of(&cq->ring, cq->head++);
-	verbs->wr_id = cq->current->id;
-	verbs->status = cq->current->status;
+	cq->current = load_completion(&cq->ring, cq->head++);
+	verbs->wr_id = cq->current.id;
+	verbs->status = cq->current.status;
 	return 0;
 }
 
@@ -245,7 +259,7 @@ static void end_poll(struct ibv_cq_ex *cq)
 #define READER(type, name, value)                                                                                      \
 	static type read_##name(struct ibv_cq_ex *cq)                                                                  \
 	{                                                                                                              \
-		__attribute__((unused)) const struct rxed_cq_entry *entry = ((struct cq *)cq)->current;                \
+		__attribute__((unused)) const struct rxed_cq_entry *entry = &((struct cq *)cq)->current;               \
 		return value;                                                                                          \
 	}
 

@@ -13,15 +13,15 @@ static int check_room(struct ibv_context *verbs, struct work_queue *queue, uint3
 	struct context *context = context_of(verbs);
 	if (context->conn.lost)
 		return errno = EIO;
-	if (!queue->ring.header)
+	if (!queue->ring.shared)
 		return rxed_refuse(EINVAL,
 		                   "the QP has no such queue; post receives to its SRQ, and sends to an XRC initiator");
 	if (queue->ring.stale)
 		return refuse_stale();
 	uint32_t index = queue->tail + earlier;
-	if (index - queue->head == queue->ring.slots)
-		queue->head = atomic_load_explicit(&queue->ring.header->head, memory_order_acquire);
-	if (index - queue->head == queue->ring.slots)
+	if (index - queue->head >= queue->ring.slots)
+		queue->head = load_head(&queue->ring);
+	if (index - queue->head >= queue->ring.slots)
 		return errno = daemon_is_gone(context) ? EIO : ENOMEM;
 	return 0;
 }
@@ -38,7 +38,7 @@ int begin_send(struct qp *qp, uint32_t earlier, struct rxed_send_entry **entry)
 	int error = check_room(qp->verbs.context, &qp->send, earlier);
 	if (error)
 		return error;
-	if (qp->send.ring.header->state < IBV_QPS_RTS)
+	if (load_state(&qp->send.ring) < IBV_QPS_RTS)
 		return rxed_refuse(EINVAL, "the QP is not ready to send; move it to RTS first");
 	*entry = slot_of(&qp->send.ring, qp->send.tail + earlier);
 	return 0;
@@ -78,7 +78,7 @@ void publish_sends(struct qp *qp, uint32_t count)
 	if (!count)
 		return;
 	qp->send.tail += count;
-	qp->send.ring.header->tail = qp->send.tail; // A full barrier: the doorbell is read after this.
+	publish_tail(&qp->send.ring, qp->send.tail);
 	ring_doorbell(&context_of(qp->verbs.context)->doorbells, qp->worker, qp->doorbell);
 }
 
@@ -185,7 +185,7 @@ static int post_receives(struct ibv_context *context, struct work_queue *queue, 
 	while (wr && !(error = put_receive(context, queue, wr)))
 		wr = wr->next;
 	if (queue->tail != before)
-		queue->ring.header->tail = queue->tail;
+		publish_tail(&queue->ring, queue->tail);
 	unlock_queue(context, &queue->lock);
 	if (error)
 		*bad_wr = wr;
@@ -195,15 +195,16 @@ static int post_receives(struct ibv_context *context, struct work_queue *queue, 
 int post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct qp *qp = (struct qp *)verbs;
-	struct rxed_ring_header *status = qp->send.ring.header;
-	if (!status || status->state == IBV_QPS_RESET) {
+	const struct ring *status = &qp->send.ring;
+	if (!status->shared || load_state(status) == IBV_QPS_RESET) {
 		*bad_wr = wr;
 		return rxed_refuse(EINVAL,
 		                   "the QP is in RESET or is an XRC target; move it to INIT, or post to an SRQ");
 	}
 	int error = post_receives(verbs->context, &qp->recv, wr, bad_wr);
 	// The device looks for receives when a message needs one, except that it must flush them.
-	if (status->state == IBV_QPS_ERR && error != EIO)
+	// The QP may have failed during the post, so this needs the state anew.
+	if (load_state(status) == IBV_QPS_ERR && error != EIO)
 		ring_doorbell(&context_of(verbs->context)->doorbells, qp->worker, qp->doorbell);
 	return error;
 }

@@ -30,15 +30,15 @@ static struct qp *new_qp(struct ibv_context *context, const struct ibv_qp_init_a
 	qp->verbs.pd = attr->comp_mask & IBV_QP_INIT_ATTR_PD ? attr->pd : NULL;
 	qp->verbs.send_cq = attr->send_cq;
 	qp->signal_all = attr->sq_sig_all;
-	qp->cap.max_send_sge = qp->send.max_sge = MAX(attr->cap.max_send_sge, 1);
-	qp->cap.max_inline_data = MAX(attr->cap.max_inline_data, MIN_INLINE);
+	qp->cap.max_send_sge = qp->send.max_sge = larger(attr->cap.max_send_sge, 1);
+	qp->cap.max_inline_data = larger(attr->cap.max_inline_data, MIN_INLINE);
 	if (attr->qp_type == IBV_QPT_XRC_SEND)
 		return qp;
 
 	qp->verbs.recv_cq = attr->recv_cq;
 	qp->verbs.srq = attr->srq;
 	if (!attr->srq)
-		qp->cap.max_recv_sge = qp->recv.max_sge = MAX(attr->cap.max_recv_sge, 1);
+		qp->cap.max_recv_sge = qp->recv.max_sge = larger(attr->cap.max_recv_sge, 1);
 	return qp;
 }
 
@@ -56,7 +56,7 @@ static struct rxed_qp_request describe(const struct qp *qp, const struct ibv_qp_
 	                                .send_sge = qp->cap.max_send_sge,
 	                                .recv_sge = qp->cap.max_recv_sge,
 	                                .inline_size = qp->cap.max_inline_data,
-	                                .type = MIN(attr->qp_type, UINT8_MAX),
+	                                .type = smaller(attr->qp_type, UINT8_MAX),
 	                                .signal_all = qp->signal_all};
 }
 
@@ -64,7 +64,7 @@ static int map_queues(struct qp *qp, int fd, const struct rxed_qp_reply *reply)
 {
 	if (!reply->send.slots)
 		return 0;
-	if (map_shared(&qp->mapping, fd, MAX(ring_end(&reply->send), ring_end(&reply->recv))))
+	if (map_shared(&qp->mapping, fd, larger(ring_end(&reply->send), ring_end(&reply->recv))))
 		return errno;
 	qp->send.ring = ring_in(&qp->mapping, &reply->send);
 	qp->recv.ring = ring_in(&qp->mapping, &reply->recv);

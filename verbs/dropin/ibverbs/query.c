@@ -60,7 +60,7 @@ static int describe(struct ibv_context *context, uint32_t port, struct rxed_devi
 static void copy_out(void *to, size_t their_size, const void *from, size_t our_size)
 {
 	memset(to, 0, their_size);
-	memcpy(to, from, MIN(their_size, our_size));
+	memcpy(to, from, smaller(their_size, our_size));
 }
 
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)

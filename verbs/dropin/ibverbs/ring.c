@@ -7,15 +7,15 @@
 
 size_t ring_end(const struct rxed_ring_layout *layout)
 {
-	return layout->offset + sizeof(struct rxed_ring_header) + (size_t)layout->slots * layout->stride;
+	return layout->offset + RING_HEADER_SIZE + (size_t)layout->slots * layout->stride;
 }
 
 struct ring ring_in(const struct mapping *mapping, const struct rxed_ring_layout *layout)
 {
 	if (!layout->slots)
 		return (struct ring){0};
-	void *header = (char *)mapping->start + layout->offset;
-	return (struct ring){.header = header, .slots = layout->slots, .stride = layout->stride};
+	void *shared = (char *)mapping->start + layout->offset;
+	return (struct ring){.shared = shared, .slots = layout->slots, .stride = layout->stride};
 }
 
 // Takes over the descriptor.

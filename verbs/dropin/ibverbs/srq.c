@@ -13,7 +13,7 @@ static int describe(struct ibv_context *context, const struct ibv_srq_init_attr_
 	    (type == IBV_SRQT_XRC && !attr->xrcd))
 		return rxed_refuse(EINVAL, "an SRQ needs a protection domain, and for XRC a domain and a CQ");
 	*request = (struct rxed_srq_request){
-		.pd = HANDLE_ON(context, attr->pd), .depth = attr->attr.max_wr, .sge = MAX(attr->attr.max_sge, 1)};
+		.pd = HANDLE_ON(context, attr->pd), .depth = attr->attr.max_wr, .sge = larger(attr->attr.max_sge, 1)};
 	if (type == IBV_SRQT_XRC) {
 		request->xrcd = xrcd_handle_on(context, attr->xrcd);
 		request->cq = HANDLE_ON(context, attr->cq);
@@ -67,7 +67,7 @@ static int resize(struct srq *srq, uint32_t *depth)
 	int error = rxed_resize_srq(conn_of(srq->verbs.context), &request, &reply, RECEIVE_FD(&fd));
 	error = follow_resize(&srq->mapping, &queue->ring, error, fd, &reply);
 	if (!error) {
-		queue->head = queue->ring.header->head;
+		queue->head = load_head(&queue->ring);
 		*depth = queue->ring.slots;
 	}
 	unlock_queue(srq->verbs.context, &queue->lock);

@@ -74,7 +74,7 @@ void show_info(struct id *id, const struct rxed_cm_info *info)
 	                                    .rate_selector = EXACTLY,
 	                                    .rate = IBV_RATE_10_GBPS,
 	                                    .packet_life_time_selector = EXACTLY,
-	                                    .packet_life_time = MAX(info->ack_timeout, 1) - 1};
+	                                    .packet_life_time = larger(info->ack_timeout, 1) - 1};
 }
 
 int refresh(struct id *id)

@@ -61,8 +61,8 @@ int rdma_accept(struct rdma_cm_id *cm, struct rdma_conn_param *param)
 	struct id *id = (struct id *)cm;
 	struct rxed_conn *conn = any_leg(id)->device->conn;
 	struct rxed_cm_params_request request;
-	if (describe(id, param, MIN(id->responder_resources, RXED_MAX_READS), MIN(id->initiator_depth, RXED_MAX_READS),
-	             &request))
+	if (describe(id, param, smaller(id->responder_resources, RXED_MAX_READS),
+	             smaller(id->initiator_depth, RXED_MAX_READS), &request))
 		return -1;
 	if (cm->qp_type == IBV_QPT_UD) {
 		int error = rxed_cm_accept(conn, &request, NULL);

@@ -13,7 +13,7 @@ static void put_address(struct sockaddr **to, socklen_t *to_size, struct sockadd
                         const struct sockaddr *from, socklen_t size)
 {
 	if (from && size) {
-		*to_size = MIN(size, sizeof *room);
+		*to_size = smaller(size, sizeof *room);
 		*to = memcpy(room, from, *to_size);
 	}
 }

@@ -9,7 +9,6 @@
 
 #include <rdma/rdma_cma.h>
 #include <rdma/rdma_verbs.h>
-#include <sys/param.h>
 #include <sys/queue.h>
 
 #include "ibverbs/shared.h"
@@ -79,10 +78,15 @@ static inline struct channel *channel_of(const struct id *id)
 	return (struct channel *)id->cm.channel;
 }
 
+static inline struct leg *end_of_legs(struct leg *first)
+{
+	return first + container_of(first, struct id, legs)->devices->count;
+}
+
 // Runs a statement for each leg of an ID.
-#define FOR_EACH_LEG(leg, id)                                                                                          \
-	for (struct leg *leg = (id)->legs; leg < (id)->legs + (id)->devices->count; leg++)                             \
-		if (leg->device)
+#define FOR_EACH_LEG(name, id)                                                                                         \
+	for (struct leg *name = (id)->legs, *end = end_of_legs(name); name < end; name++)                              \
+		if (name->device)
 
 // address.c
 int address_from(struct rxed_cm_address *to, const struct sockaddr *from);

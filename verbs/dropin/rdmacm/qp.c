@@ -53,7 +53,7 @@ static int default_cq(struct rdma_cm_id *cm, struct ibv_cq **cq, struct ibv_comp
 		return 0;
 	if (!*channel && !(*channel = ibv_create_comp_channel(cm->verbs)))
 		return errno;
-	*cq = ibv_create_cq(cm->verbs, MAX(depth, 1), cm, *channel, 0);
+	*cq = ibv_create_cq(cm->verbs, larger(depth, 1), cm, *channel, 0);
 	return *cq ? 0 : errno;
 }
 

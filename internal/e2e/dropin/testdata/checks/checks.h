@@ -8,6 +8,7 @@
 #include <rdma/rdma_cma.h>
 #include <rdma/rsocket.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -38,6 +39,8 @@ struct loop {
 struct ibv_context *open_device(void);
 void connect_to_itself(struct ibv_qp *qp);
 struct loop new_loop(void);
+struct loop beside(struct loop l);
+void complete(struct loop *l, uint64_t id);
 void free_loop(struct loop *l);
 struct ibv_wc next_completion(struct ibv_cq *cq);
 int post_empty_write(struct loop *l, uint64_t id);

@@ -46,6 +46,23 @@ struct loop new_loop(void)
 	return l;
 }
 
+// Returns a loop with a QP of its own on the queue of another.
+struct loop beside(struct loop l)
+{
+	struct ibv_qp_init_attr attr = {
+		.send_cq = l.cq, .recv_cq = l.cq, .qp_type = IBV_QPT_RC, .cap = {8, 1, 1, 1, 0}, .sq_sig_all = 1};
+	l.qp = MUST(ibv_create_qp(l.pd, &attr));
+	connect_to_itself(l.qp);
+	return l;
+}
+
+// Completes a request before it returns, by flushing it if need be.
+void complete(struct loop *l, uint64_t id)
+{
+	assert(!post_empty_write(l, id));
+	assert(!ibv_modify_qp(l->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
+}
+
 void free_loop(struct loop *l)
 {
 	assert(!ibv_destroy_qp(l->qp) && !ibv_destroy_cq(l->cq) && !ibv_destroy_comp_channel(l->channel));
