@@ -96,6 +96,9 @@ type State struct {
 	MAC       MAC
 	Up        bool
 	MTU       int // The largest IP packet that both the link and its ports carry.
+	// ReceiveDepth is how many frames of the MTU can wait for one worker on one queue, or 0 if frames
+	// are never dropped for want of room.
+	ReceiveDepth int
 	// Addresses is the GID table. Slot 0 is for the link-local IPv6 address and slot 1 for the
 	// first IPv4 address. An address keeps its slot for as long as it exists.
 	Addresses []Address

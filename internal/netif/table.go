@@ -69,7 +69,7 @@ func (p *Publisher) Changed() <-chan struct{} { return p.changed }
 func (p *Publisher) Publish(s *link.State) {
 	old := p.State()
 	if old.Interface == s.Interface && old.Mode == s.Mode && old.MAC == s.MAC && old.Up == s.Up &&
-		old.MTU == s.MTU && old.Loopback == s.Loopback && slices.Equal(old.Addresses, s.Addresses) {
+		old.MTU == s.MTU && old.ReceiveDepth == s.ReceiveDepth && old.Loopback == s.Loopback && slices.Equal(old.Addresses, s.Addresses) {
 		return
 	}
 	p.state.Store(s)

@@ -24,6 +24,7 @@ import (
 
 	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/internal/link"
+	"github.com/rxed/rxed/internal/nic/budget"
 	"github.com/rxed/rxed/transport/ib"
 )
 
@@ -43,6 +44,7 @@ type Device struct {
 	link    link.Link
 	log     *zap.Logger
 	workers []*worker
+	budgets budget.Device
 
 	statusFD     int
 	statusMemory []byte

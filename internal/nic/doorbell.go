@@ -31,6 +31,7 @@ type bell struct {
 	limit    uint32 // Above every number that qps has had.
 	lastRung transport.Time
 	parked   bool
+	lanes    lanes
 }
 
 // A bellSet holds a worker's bells.

@@ -73,5 +73,6 @@ func (w *worker) publishCompletions() (overrun []*qp) {
 
 func (w *worker) fail(q *qp, cause ib.Cause) {
 	q.engine.Fail(cause)
+	q.flow.Update()
 	w.follow(q)
 }

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"github.com/rxed/rxed/internal/abi"
+	"github.com/rxed/rxed/internal/nic/budget"
 	"github.com/rxed/rxed/internal/report"
 	"github.com/rxed/rxed/transport"
 	"github.com/rxed/rxed/transport/ib"
@@ -20,14 +21,15 @@ type qp struct {
 	traffic report.Traffic
 
 	// Its places in the worker's lists.
+	lanes       *lanes
 	nextReady   *qp
 	ready       bool
 	posted      bool // Its queues may have new entries, which a QP that has failed must flush.
 	holding     bool
 	touched     bool
 	storeFailed bool
-	place
-	timerIndex int // In the heap, or -1.
+	flow        budget.Flow
+	timerIndex  int // In the heap, or -1.
 
 	send sendQueue
 	recv receiveQueue

@@ -158,10 +158,11 @@ func (d *Device) addQP(q *qp, config transport.Config) {
 	q.worker, q.engine = w, transport.New(config)
 	d.qps[q.number] = q
 	w.do(func() {
-		w.qps[q.number] = q
+		w.qps[q.number], q.lanes = q, &w.ready.unowned
 		if q.session != nil {
 			b := q.session.bells[w.index]
 			b.qps[q.doorbell], b.limit = q, max(b.limit, q.doorbell+1)
+			q.lanes = &b.lanes
 		}
 	})
 }
@@ -236,11 +237,11 @@ func (q *qp) modify(a abi.QPAttr, mask ib.AttrMask) (err error) {
 		}
 		if next != nil {
 			q.route, next, q.path = next, q.route, a.Path
-			w.joinPeer(q, q.route.dest)
+			w.budget.Join(&q.flow, q.engine, q.session, q.route.dest, func() { w.enqueue(q) })
 		}
 		err = q.engine.Modify(&attr, mask)
 		q.peer = q.engine.Snapshot().DestQP
-		q.account()
+		q.flow.Update()
 		w.enqueue(q)
 	})
 	next.release() // The one that was replaced, or was not needed after all.

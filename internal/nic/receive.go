@@ -2,6 +2,7 @@ package nic
 
 import (
 	"errors"
+	"time"
 
 	"github.com/rxed/rxed/transport"
 	"github.com/rxed/rxed/transport/ib"
@@ -113,6 +114,7 @@ func (w *worker) endRun() {
 		q.holding = true
 		w.held = append(w.held, q)
 	}
+	q.flow.Received(time.Duration(w.now))
 	w.follow(q)
 }
 
@@ -121,6 +123,5 @@ func (w *worker) follow(q *qp) {
 	if !q.ready && q.engine.Busy() {
 		w.enqueue(q)
 	}
-	q.account()
 	w.timers.schedule(q)
 }

@@ -86,6 +86,7 @@ func (w *worker) fireTimers() {
 		q := w.timers[0].qp
 		w.timers.remove(q)
 		q.engine.Expire(w.now)
+		q.flow.Update()
 		w.follow(q)
 	}
 	if len(w.held) == 0 {

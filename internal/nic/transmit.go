@@ -2,45 +2,15 @@ package nic
 
 import (
 	"github.com/rxed/rxed/internal/link"
+	"github.com/rxed/rxed/internal/nic/budget"
 	"github.com/rxed/rxed/transport"
 	"github.com/rxed/rxed/transport/ib"
 )
 
 // turn is how many packets a QP sends before the next one's turn.
-const turn = 16
+const turn = budget.Turn
 
-// A readyQueue holds the QPs that may have something to send, in the order of their turns.
-type readyQueue struct{ first, last *qp }
-
-func (r *readyQueue) empty() bool { return r.first == nil }
-
-func (r *readyQueue) pushBack(q *qp) {
-	if q.ready {
-		return
-	}
-	if q.ready = true; r.first == nil {
-		r.first = q
-	} else {
-		r.last.nextReady = q
-	}
-	r.last = q
-}
-
-func (r *readyQueue) pushFront(q *qp) {
-	if q.ready || r.first == nil {
-		r.pushBack(q)
-		return
-	}
-	q.ready, q.nextReady, r.first = true, r.first, q
-}
-
-func (r *readyQueue) pop() *qp {
-	q := r.first
-	r.first, q.nextReady, q.ready = q.nextReady, nil, false
-	return q
-}
-
-func (w *worker) enqueue(q *qp) { w.ready.pushBack(q) }
+func (w *worker) enqueue(q *qp) { w.ready.pushWoken(q) }
 
 // posted gives a turn to a QP whose queues have new entries.
 func (w *worker) posted(q *qp) {
@@ -99,8 +69,9 @@ func (w *worker) transmitFrom(q *qp, limit int) (sent int, more bool) {
 	r.SetMACs(w.state.MAC, r.hop.MAC())
 	plain := !r.local && w.capture == nil
 	w.late.allowed = plain
-	q.beginTurn()
+	ceiling := q.flow.BeginTurn()
 	for more = true; sent < limit; sent++ {
+		q.engine.Throttle(q.engine.InFlight() >= ceiling)
 		frame := out.Frame()
 		if frame == nil {
 			break
@@ -126,7 +97,7 @@ func (w *worker) transmitFrom(q *qp, limit int) (sent int, more bool) {
 		out.Flush()
 	}
 	w.countSent(q, sent, bytes)
-	w.endTurn(q)
+	q.flow.EndTurn(more && sent < turn)
 	return sent, more
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/internal/link"
+	"github.com/rxed/rxed/internal/nic/budget"
 	"github.com/rxed/rxed/internal/report"
 	"github.com/rxed/rxed/transport"
 	"github.com/rxed/rxed/transport/ib"
@@ -16,6 +17,9 @@ import (
 
 // batch is how many frames a pass receives from each source, and how many it sends.
 const batch = 32
+
+// recoveryBuffers is how many packets a worker keeps while they wait for a gap to be filled.
+const recoveryBuffers = 4096
 
 // A worker runs the QPs whose numbers name it. The steps of its pass are in receive.go,
 // publish.go, doorbell.go, timers.go and transmit.go, and what it does between passes in idle.go.
@@ -55,8 +59,7 @@ type worker struct {
 	ready     readyQueue
 	held      []*qp // Those that hold an ACK back.
 	timers    timerHeap
-	peers     map[netip.Addr]*peer
-	crowded   []*peer // Those that QPs wait for.
+	budget    *budget.Budget[*session]
 	pool      *transport.Pool
 
 	touched     []*qp
@@ -85,7 +88,7 @@ type worker struct {
 func newWorker(d *Device, index int, status *abi.WorkerStatus) (w *worker, err error) {
 	w = &worker{
 		dev: d, index: index, status: status, port: d.link.Port(index), state: d.link.State(),
-		qps: map[ib.QPN]*qp{}, groups: map[netip.Addr][]*qp{}, peers: map[netip.Addr]*peer{},
+		qps: map[ib.QPN]*qp{}, groups: map[netip.Addr][]*qp{}, budget: budget.New[*session](&d.budgets),
 		pool: transport.NewPool(recoveryBuffers),
 	}
 	w.fromWire, w.fromInbox = w.handler(true), w.handler(false)
@@ -141,9 +144,10 @@ func (w *worker) pass() (worked bool) {
 	}
 	w.readDoorbells()
 	w.fireTimers()
-	w.admit()
+	w.budget.SetDepth(w.state.ReceiveDepth)
+	w.budget.Admit()
 	sent := w.transmit()
-	w.admit()
+	w.budget.Admit()
 	w.stalled = sent == 0 && w.hasOutput()
 	w.publish()
 	return received+sent > 0
@@ -180,7 +184,7 @@ func (w *worker) do(f func()) {
 	f()
 	w.publish()
 	w.controlled = false
-	w.admit()
+	w.budget.Admit()
 	w.stalled = false
 	w.unlock()
 	w.wake() // It may have frames to send now, or an earlier deadline.
@@ -195,7 +199,7 @@ func (w *worker) silence(q *qp) {
 		w.backlog = w.port.Flush()
 	}
 	_ = q.engine.Modify(&transport.Attr{}, ib.AttrState) // Any state can go to RESET.
-	w.leavePeer(q)
+	q.flow.Leave()
 	q.route.release()
 	q.route, q.path, q.storeFailed = nil, abi.Path{}, false
 	w.timers.remove(q)

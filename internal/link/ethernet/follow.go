@@ -101,6 +101,8 @@ func (l *Link) refresh() error {
 		Up:        iface.Enabled && iface.Carrier,
 		MTU:       min(iface.MTU, l.maxPacket()),
 		Addresses: table,
+
+		ReceiveDepth: l.receiveDepth(),
 	})
 	return l.rejoin()
 }

@@ -1,6 +1,7 @@
 package ethernet
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/bits"
@@ -22,12 +23,14 @@ const (
 	receiveBudget  = 16384 // The same, on all queues together.
 	// driverChunks is what a zero-copy driver keeps posted to the NIC, at usual ring sizes.
 	driverChunks = 2048
+	chunkPayload = 4096 - unix.XDP_PACKET_HEADROOM
 	sendFrames   = 256 // For each queue that a worker may send on.
 )
 
 // A queue is an AF_XDP queue, and the lock of the workers that send on it.
 type queue struct {
 	*xdp.Queue
+	ring    int // The chunks of each receive ring.
 	sending sync.Mutex
 	removed atomic.Bool // The interface no longer sends on it, so a backlog will not clear.
 }
@@ -51,6 +54,16 @@ func queueConfig(c Config, ifindex, index, count int) xdp.Config {
 		config.SendFrames = sendFrames
 	}
 	return config
+}
+
+// receiveDepth returns how many frames of the interface's MTU the smallest ring holds, which is that of
+// the queue that was added last.
+func (l *Link) receiveDepth() int {
+	chunks := l.queues[len(l.queues)-1].ring
+	if l.iface.MTU+frameOverhead > chunkPayload {
+		return chunks / 2
+	}
+	return chunks
 }
 
 // LockedMemory returns the bytes that a link locks on an interface with so many receive queues.
@@ -97,7 +110,8 @@ func (l *Link) countQueues() queueCount {
 
 func (l *Link) addQueue() error {
 	index := len(l.queues)
-	q, err := xdp.Open(queueConfig(l.config, l.ifindex, index, l.served.receive))
+	config := queueConfig(l.config, l.ifindex, index, l.served.receive)
+	q, err := xdp.Open(config)
 	if err != nil {
 		return err
 	}
@@ -107,7 +121,7 @@ func (l *Link) addQueue() error {
 			return err
 		}
 	}
-	l.queues = append(l.queues, &queue{Queue: q})
+	l.queues = append(l.queues, &queue{Queue: q, ring: config.ReceiveRing})
 	return nil
 }
 
@@ -123,6 +137,7 @@ func (l *Link) checkQueues() error {
 	err = l.host.Do(l.fitQueues)
 	if len(l.queues) != before {
 		l.log.Info("serving more queues", zap.Int("queues", len(l.queues)))
+		err = cmp.Or(err, l.refresh())
 	}
 	return err
 }

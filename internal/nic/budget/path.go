@@ -1,0 +1,55 @@
+package budget
+
+import "time"
+
+const (
+	// hostTime is the part of a round trip that may be spent in the hosts, and so in their rings.
+	hostTime = 250 * time.Microsecond
+	// After staleTime without an answer, the path may be another one.
+	staleTime = time.Second
+)
+
+// A path estimates the bandwidth-delay product of the way to a host.
+type path struct {
+	holds int // Packets.
+	// least is the least round trip of any QP. One that started behind a queue has never seen it.
+	least time.Duration
+
+	// The rate is measured over rounds of at least one round trip.
+	start     time.Duration
+	delivered int
+	limited   bool // A QP has waited for room in this round.
+}
+
+// deliver counts packets that a QP has had an answer to.
+func (p *path) deliver(now time.Duration, packets int, qp QP) {
+	least, smoothed := qp.RoundTrip()
+	if least == 0 {
+		return
+	}
+	elapsed := now - p.start
+	if p.least == 0 || elapsed > staleTime+2*p.least {
+		*p = path{least: least, start: now}
+		return
+	}
+	p.least = min(p.least, least)
+	if p.least <= hostTime {
+		*p = path{least: p.least, start: now}
+		return
+	}
+	p.delivered += packets
+	if elapsed < p.least {
+		return
+	}
+	product := int(int64(p.delivered) * int64(p.least-hostTime) / int64(elapsed))
+	switch {
+	case !p.limited:
+		p.holds = max(p.holds, product)
+	case smoothed < p.least+p.least/8:
+		// There is no queue, so the budget itself has set the rate. The path may hold more.
+		p.holds = product + product/4
+	default:
+		p.holds = product
+	}
+	p.start, p.delivered, p.limited = now, 0, false
+}
