@@ -1,15 +1,18 @@
-# The guest image and the linter live outside the checkout.
+# The guest image, the tools and the builds of releases live outside the checkout.
 export RXED_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rxed
 
 LINT_VERSION := v2.15.0
 LINT := $(RXED_CACHE)/golangci-lint-$(LINT_VERSION)/golangci-lint
+
+APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
+APIDIFF := $(RXED_CACHE)/apidiff-$(APIDIFF_VERSION)/apidiff
 
 # "make test PACKAGES=./transport/..." tests a part.
 PACKAGES ?= ./...
 
 PREFIX ?= /usr/local
 
-.PHONY: build libraries install test demo lint generate clean bin/wirelimit
+.PHONY: build libraries install test compat demo lint generate clean bin/wirelimit
 
 build:
 	go build -o bin/ ./cmd/...
@@ -32,13 +35,17 @@ test:
 	go mod download
 	scripts/as-root scripts/test $(PACKAGES)
 
+# Checks the working tree against each release. "make compat CHECKS=GoAPI" runs the tests that match.
+compat: $(APIDIFF)
+	APIDIFF=$(APIDIFF) scripts/compat -test.run='$(CHECKS)'
+
 demo: build
 	scripts/as-root bin/rxe demo
 
 lint: $(LINT)
 	@files=$$(gofmt -l .) && test -z "$$files" || { echo "run gofmt -w on:" $$files; exit 1; }
-	go vet ./...
-	$(LINT) run --allow-parallel-runners
+	go vet -tags compat ./...
+	$(LINT) run --allow-parallel-runners --build-tags compat
 	shellcheck scripts/* .ci/run verbs/dropin/exports deploy/postinst deploy/prerm internal/e2e/ops/testdata/sandbox
 
 # Needs clang, llvm and libbpf-dev. The results are committed.
@@ -54,6 +61,9 @@ bin/wirelimit:
 
 $(LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+$(APIDIFF):
+	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
 
 include internal/soak/soak.mk
 

@@ -1,0 +1,57 @@
+package compat
+
+import (
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// AddJSON records the path and the type of every value in a command's output, which is one JSON
+// value or more. The elements of an array share a path, so a field counts if any of them has it.
+func (s Surface) AddJSON(command, output string) error {
+	for decoder := json.NewDecoder(strings.NewReader(output)); ; {
+		var value any
+		if err := decoder.Decode(&value); err != nil {
+			return fmt.Errorf("read the JSON of %s: %w", command, err)
+		}
+		s.addValue("JSON of "+command+": $", value)
+		if strings.TrimSpace(output[decoder.InputOffset():]) == "" {
+			return nil
+		}
+	}
+}
+
+func (s Surface) addValue(path string, value any) {
+	switch v := value.(type) {
+	case map[string]any:
+		s[path] = "object"
+		for name, field := range v {
+			s.addValue(path+"."+name, field)
+		}
+	case []any:
+		s[path] = "array"
+		for _, element := range v {
+			s.addValue(path+"[]", element)
+		}
+	case string:
+		s[path] = "string"
+	case float64:
+		s[path] = "number"
+	case bool:
+		s[path] = "boolean"
+	} // A null says nothing about its field's type.
+}
+
+// optionalTag matches a whole struct tag as Go stores it, behind a byte that holds its length.
+var optionalTag = regexp.MustCompile(`([\x01-\x7f])(json:"(\w+),omit(?:empty|zero)")`)
+
+// AddOptionalFields records the JSON fields that a Go program leaves out when they are empty,
+// from the struct tags in its file. Some of them, such as a GID's VLAN, show only on some hosts.
+func (s Surface) AddOptionalFields(program string, file []byte) {
+	for _, match := range optionalTag.FindAllSubmatch(file, -1) {
+		if length, tag := match[1][0], match[2]; int(length) == len(tag) {
+			s.Add("optional JSON field of "+program+":", string(match[3]))
+		}
+	}
+}
