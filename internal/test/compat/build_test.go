@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"testing"
 	"time"
@@ -54,10 +55,13 @@ var (
 	onEthernet = []string{"--iface", netlab.Iface}
 )
 
+// ready matches what rxed logs when it takes clients.
+var ready = regexp.MustCompile(`\bready\b`)
+
 func (b build) serve(t *testing.T, h testhost.Host, device []string, flags ...string) node {
 	t.Helper()
 	n := node{h, b, rig.SocketPath(t)}
-	h.StartCmd(t, b.command(nil, "rxed", slices.Concat(device, flags, []string{"--socket", n.socket})...)).WaitFor(t, `\bready\b`)
+	h.StartCmd(t, b.command(nil, "rxed", slices.Concat(device, flags, []string{"--socket", n.socket})...)).WaitFor(t, ready.String())
 	return n
 }
 

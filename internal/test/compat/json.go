@@ -48,10 +48,10 @@ var optionalTag = regexp.MustCompile(`([\x01-\x7f])(json:"(\w+),omit(?:empty|zer
 
 // AddOptionalFields records the JSON fields that a Go program leaves out when they are empty,
 // from the struct tags in its file. Some of them, such as a GID's VLAN, show only on some hosts.
-func (s Surface) AddOptionalFields(program string, file []byte) {
+func (s Surface) AddOptionalFields(file []byte) {
 	for _, match := range optionalTag.FindAllSubmatch(file, -1) {
 		if length, tag := match[1][0], match[2]; int(length) == len(tag) {
-			s.Add("optional JSON field of "+program+":", string(match[3]))
+			s.Add("optional JSON field", string(match[3]))
 		}
 	}
 }

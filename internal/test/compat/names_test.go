@@ -83,7 +83,7 @@ func TestVariables(t *testing.T) {
 func (b build) refuses(t *testing.T, h testhost.Host, variable string) bool {
 	t.Helper()
 	rxed := h.StartCmd(t, b.command([]string{"RXED_LOOPBACK=true", "RXED_SOCKET=" + rig.SocketPath(t), variable + "=/dev/null/x"}, "rxed"))
-	testhost.Eventually(t, "rxed to start or fail", func() bool { return rxed.Exited() || strings.Contains(rxed.Output(), "ready") })
+	testhost.Eventually(t, "rxed to start or fail", func() bool { return rxed.Exited() || ready.MatchString(rxed.Output()) })
 	return rxed.Exited()
 }
 
@@ -92,9 +92,13 @@ func TestJSONAndCounters(t *testing.T) {
 	compare(t, func(t *testing.T, b build, s Surface) {
 		h, _ := testhost.Pair(t, netlab.Wire{})
 		n := b.serve(t, h, onEthernet)
-		n.addResults(t, s)
+		for _, test := range []string{"write-bw", "send-lat"} {
+			rig.Check(t, s.AddJSON("rxeperf "+test, rxeperf(t, b, n, n, test+" -n 10 --verify --json")))
+		}
 		n.addListings(t, s, b)
-		s.AddOptionalFields("rxe", rig.Must(os.ReadFile(b.path("bin", "rxe")))(t))
+		for _, program := range []string{"rxe", "rxeperf"} {
+			s.AddOptionalFields(rig.Must(os.ReadFile(b.path("bin", program)))(t))
+		}
 		rig.Check(t, s.AddJSON("rxe stats on loopback", b.serve(t, h, onLoopback).rxe(t, "stats", "--json")))
 
 		// Findings depend on the host, but a missing interface always has a remedy.
@@ -112,19 +116,6 @@ func TestReleasedRxeOnTodaysDaemon(t *testing.T) {
 		h, _ := testhost.Pair(t, netlab.Wire{})
 		b.serve(t, h, onEthernet).addListings(t, s, release)
 	})
-}
-
-// addResults records what rxeperf prints.
-func (n node) addResults(t *testing.T, s Surface) {
-	t.Helper()
-	add := func(args string) {
-		rig.Check(t, s.AddJSON("rxeperf "+args, rxeperf(t, n.build, n, n, args+" --json")))
-	}
-	add("write-bw -n 10 --verify")
-	add("send-lat -n 10 --verify")
-	n.rxe(t, "fault", "--loss", "20%", "--seed", "1")
-	add("send-bw -c UD -n 200") // It has a field for what is lost.
-	n.rxe(t, "fault", "--clear")
 }
 
 // addListings records what a build's rxe shows while the node has connected QPs, and after one has failed.

@@ -95,8 +95,8 @@ func TestBadOutputIsAnError(t *testing.T) {
 
 func TestChangesToOptionalFields(t *testing.T) {
 	const release = "VLAN\x15json:\"vlan,omitempty\"\x03Sum\x25protobuf:\"bytes\" json:\"sum,omitempty\""
-	tryChanges(t, release, func(s Surface, text string) error { s.AddOptionalFields("p", []byte(text)); return nil }, []change{
-		{"renamed", "vlan", "vtag", []string{"optional JSON field of p: vlan: removed"}},
+	tryChanges(t, release, func(s Surface, text string) error { s.AddOptionalFields([]byte(text)); return nil }, []change{
+		{"renamed", "vlan", "vtag", []string{"optional JSON field vlan: removed"}},
 		{"part of a library's tag", "sum", "add", nil},
 	})
 }

@@ -90,7 +90,7 @@ func TestReleasedDaemonAsPeer(t *testing.T) {
 			hostA, hostB := testhost.Pair(t, netlab.Wire{})
 			old, current := release.serve(t, hostA, onEthernet), today.serve(t, hostB, onEthernet)
 			for seed, n := range []node{old, current} {
-				t.Log(n.rxe(t, "fault", "--loss", loss, "--seed", fmt.Sprint(seed+1)))
+				t.Log(strings.TrimSpace(n.rxe(t, "fault", "--loss", loss, "--seed", fmt.Sprint(seed+1))))
 			}
 			meet := func(t *testing.T, server, client node) {
 				listener, dialer := side{server, server.build}, side{client, client.build}
