@@ -43,15 +43,15 @@ func (s Surface) addValue(path string, value any) {
 	} // A null says nothing about its field's type.
 }
 
-// optionalTag matches a whole struct tag as Go stores it, behind a byte that holds its length.
-var optionalTag = regexp.MustCompile(`([\x01-\x7f])(json:"(\w+),omit(?:empty|zero)")`)
+var optionalTag = regexp.MustCompile(`json:"(\w+),omit(?:empty|zero)"`)
 
 // AddOptionalFields records the JSON fields that a Go program leaves out when they are empty,
 // from the struct tags in its file. Some of them, such as a GID's VLAN, show only on some hosts.
 func (s Surface) AddOptionalFields(file []byte) {
-	for _, match := range optionalTag.FindAllSubmatch(file, -1) {
-		if length, tag := match[1][0], match[2]; int(length) == len(tag) {
-			s.Add("optional JSON field", string(match[3]))
+	for _, at := range optionalTag.FindAllSubmatchIndex(file, -1) {
+		// Go stores a tag behind its length. This leaves out the longer tags of generated libraries.
+		if start, end := at[0], at[1]; start > 0 && int(file[start-1]) == end-start {
+			s.Add("optional JSON field", string(file[at[2]:at[3]]))
 		}
 	}
 }
