@@ -23,20 +23,9 @@ var (
 // that belong just before the ICRC of frames[i] and are not there yet: Seal copies them in, and the
 // ICRC is right for the copy even if the source changes meanwhile.
 func Seal(frames, payloads [][]byte, ipStart, ipSize int) {
-	for i, frame := range frames {
-		end := len(frame) - Size
-		le.PutUint32(frame[end:], copyAndICRC(frame[:end], payloads[i], ipStart, ipSize))
-	}
+	seal(frames, payloads[:len(frames)], ipStart, ipSize)
 }
 
 // Check returns how many frames, from the first, have the right ICRC. It may write to the frames
 // while it does, and leaves them as they were.
-func Check(frames [][]byte, ipStart, ipSize int) int {
-	for i, frame := range frames {
-		end := len(frame) - Size
-		if icrc(frame[:end], ipStart, ipSize) != le.Uint32(frame[end:]) {
-			return i
-		}
-	}
-	return len(frames)
-}
+func Check(frames [][]byte, ipStart, ipSize int) int { return check(frames, ipStart, ipSize) }

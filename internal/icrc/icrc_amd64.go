@@ -5,50 +5,85 @@ package icrc
 import (
 	"hash/crc32"
 	"math/bits"
+	"slices"
 
 	"golang.org/x/sys/cpu"
 )
 
 // A CRC is linear: it is the sum of a packet's blocks, each multiplied without carry by a weight that
-// depends only on its distance from the end. No product waits for another, which is what makes short
-// packets fast. A long packet is first folded into a short one, a stride at a time.
+// depends only on its distance from the end. No product waits for another, and a block may be read
+// from wherever it is: the headers from the frame, and the payload from its source. A long payload
+// is first folded into one stride, which saves loading most of its weights.
 //
 // Leading zeros do not change a CRC that starts from zero. So the first block starts early enough,
 // in the Ethernet header, for the last to end with the packet, and has that lead cleared.
 
 const (
 	blockSize  = 16
-	strideSize = 128
-	shortLimit = 2 * strideSize
+	pairSize   = 2 * blockSize
+	strideSize = 4 * pairSize
+
+	// The variant fields end within the IP header and the next variantSpan bytes. After those, the
+	// assembly takes up to maxHeaders more bytes of headers, and up to maxRest bytes in all.
+	variantSpan = 16
+	maxHeaders  = 64
+	maxRest     = 4096 + maxHeaders
+
+	// Room for the lead, the IP header and variantSpan, in whole blocks.
+	frontSize   = 5 * blockSize
+	weightsSize = frontSize + maxRest
 )
 
-var (
-	canFold     = cpu.X86.HasAVX && cpu.X86.HasPCLMULQDQ
-	canFoldWide = canFold && cpu.X86.HasAVX2 && hasVPCLMULQDQ() // Two blocks at once.
+// An instructionSet names one build of the assembly's loop.
+type instructionSet uint8
+
+const (
+	noAssembly     instructionSet = iota
+	withAVX                       // Multiplies one block at a time.
+	withAVX512                    // The same, and adds three blocks in one instruction.
+	withVPCLMULQDQ                // Multiplies two blocks at a time.
 )
+
+// available lists what this processor can run, the fastest last.
+func available() []instructionSet {
+	sets := []instructionSet{noAssembly}
+	if !cpu.X86.HasAVX || !cpu.X86.HasPCLMULQDQ {
+		return sets
+	}
+	sets = append(sets, withAVX)
+	if cpu.X86.HasAVX512VL {
+		sets = append(sets, withAVX512)
+	}
+	if cpu.X86.HasAVX2 && hasVPCLMULQDQ() {
+		sets = append(sets, withVPCLMULQDQ)
+	}
+	return sets
+}
+
+var instructions = slices.Max(available())
 
 type foldConstants struct {
-	weights [shortLimit / blockSize][2]uint64 // The last is for the last block.
-	stride  [2]uint64
-	barrett [2]uint64 // The polynomial's inverse, and itself.
+	weights [weightsSize / blockSize][2]uint64 // The last is for the last block.
+	stride  [2][2]uint64                       // The same for both blocks of a pair.
+	barrett [2]uint64                          // The polynomial's inverse, and itself.
 }
 
 var folding = func() (c foldConstants) {
-	for i := range c.weights {
-		after := 8 * (shortLimit - (i+1)*blockSize) // In bits.
-		c.weights[i] = [2]uint64{powerOfX(after + 96), powerOfX(after + 32)}
+	weight := one.timesX(32)
+	for i := len(c.weights) - 1; i >= 0; i-- {
+		c.weights[i] = [2]uint64{weight.timesX(64).operand(), weight.operand()}
+		weight = weight.timesX(8 * blockSize)
 	}
-	c.stride = [2]uint64{powerOfX(8*strideSize + 32), powerOfX(8*strideSize - 32)}
+	stride := [2]uint64{one.timesX(8*strideSize + 32).operand(), one.timesX(8*strideSize - 32).operand()}
+	c.stride = [2][2]uint64{stride, stride}
 	c.barrett = [2]uint64{inversePolynomial(), crc32.IEEE<<1 | 1}
 	return c
 }()
 
-var _ = &folding // Only the assembly reads it.
-
-// A foldMask prepares the first blocks, for one IP version and one lead.
+// A foldMask prepares the blocks of the headers, for one IP version and one lead.
 type foldMask struct {
-	ones [shortLimit]byte // Sets the lead and the variant fields.
-	flip [blockSize]byte  // Then clears the lead, and adds the CRC's starting state after it.
+	ones [frontSize + maxHeaders + blockSize]byte // Sets the lead and the variant fields.
+	flip [pairSize]byte                           // Then clears the lead, and adds the CRC's starting state after it.
 }
 
 // foldMasks is indexed by IP version and by the lead in words.
@@ -73,61 +108,57 @@ func newFoldMask(ipSize, lead int) (m foldMask) {
 	return m
 }
 
-// powerOfX returns x^n modulo the CRC's polynomial, as 33 reflected bits.
-func powerOfX(n int) uint64 {
-	r := uint32(1) << 31
+var _, _, _ = &instructions, &folding, &foldMasks // Only the assembly reads them.
+
+// A remainder is a polynomial modulo the CRC's, with its bits reflected.
+type remainder uint32
+
+const one remainder = 1 << 31
+
+// timesX multiplies by x to the power of n.
+func (r remainder) timesX(n int) remainder {
 	for range n {
 		r = r>>1 ^ r&1*crc32.IEEE
 	}
-	return uint64(r) << 1
+	return r
 }
+
+// operand returns the 33 bits to multiply a reflected block by.
+func (r remainder) operand() uint64 { return uint64(r) << 1 }
 
 // inversePolynomial returns x^95 divided by the polynomial, as 64 reflected bits.
 func inversePolynomial() uint64 {
 	var quotient uint64
-	r := uint32(1) << 31
+	r := one
 	for range 95 {
 		quotient = quotient<<1 | uint64(r&1)
-		r = r>>1 ^ r&1*crc32.IEEE
+		r = r.timesX(1)
 	}
 	return bits.Reverse64(quotient)
 }
 
-// icrc computes the invariant CRC of a frame that ends with its pad.
-func icrc(frame []byte, ipStart, ipSize int) uint32 {
-	n := len(frame) - ipStart
-	if n%4 != 0 || !canFoldWide && (!canFold || n > shortLimit) {
-		return portableICRC(frame[ipStart:], ipSize)
-	}
-	return fold(&frame[ipStart], n, masksFor(ipSize), nil)
-}
-
-// copyAndICRC is icrc for a frame whose last bytes are still in tail. Multiplying leaves the
-// processor time to bring them along.
-func copyAndICRC(frame, tail []byte, ipStart, ipSize int) uint32 {
-	n, tailStart := len(frame)-ipStart, len(frame)-len(tail)
-	lead := -n & (blockSize - 1)
-	first, left := ipStart-lead+strideSize-tailStart, (n+lead)%strideSize // In tail, around what fold fetches.
-	if n%4 != 0 || !canFoldWide || n <= shortLimit || first < 0 || len(tail) == 0 {
-		copy(frame[tailStart:], tail)
-		return icrc(frame, ipStart, ipSize)
-	}
-	copy(frame[tailStart:], tail[:first])
-	copy(frame[len(frame)-left:], tail[len(tail)-left:])
-	return fold(&frame[ipStart], n, masksFor(ipSize), &tail[first])
-}
-
-func masksFor(ipSize int) *[blockSize / 4]foldMask {
-	if ipSize == ipv6Size {
-		return &foldMasks[1]
-	}
-	return &foldMasks[0]
-}
-
-// fold takes a packet of n bytes, which are whole words, and few unless canFoldWide. It reads the
-// lead before them too. If from is not nil, the whole strides after the first are copied from there.
+// seal and check take packets and payloads that are whole words, within the limits above. On meeting any
+// other, they jump to sealInTwoPasses and checkPortably, which start again with the same arguments.
+// Choosing in Go would add a call, which costs as much as half of a small frame.
 //
 //go:noescape
-func fold(ip *byte, n int, masks *[blockSize / 4]foldMask, from *byte) uint32
+func seal(frames, payloads [][]byte, ipStart, ipSize int) (inOnePass bool)
+
+//go:noescape
+func check(frames [][]byte, ipStart, ipSize int) int
+
+func sealInTwoPasses(frames, payloads [][]byte, ipStart, ipSize int) (inOnePass bool) {
+	for i, frame := range frames {
+		if len(payloads[i]) == 0 {
+			sealPortably(frame, ipStart, ipSize)
+			continue
+		}
+		copyPayload(frame, payloads[i])
+		seal(frames[i:i+1], [][]byte{nil}, ipStart, ipSize)
+	}
+	return false
+}
+
+var _, _ = sealInTwoPasses, checkPortably // Only the assembly calls them.
 
 func hasVPCLMULQDQ() bool

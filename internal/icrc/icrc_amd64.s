@@ -3,128 +3,149 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-// WEIGH multiplies each half of the blocks in data by its weight, and adds both products to sum.
-#define WEIGH(weights, data, sum, tmp) \
-	VPCLMULQDQ $0x00, weights, data, tmp  \
-	VPCLMULQDQ $0x11, weights, data, data \
-	VPXOR      tmp, sum, sum              \
-	VPXOR      data, sum, sum
+// The loop in frames_amd64.h is built for each instruction set, to check and to seal. It starts with:
+//
+//	R8   the end of the weights         R12  the first frame's slice
+//	R10  ipStart + Size                 R13  how many frames are left
+//	R11  ipSize + variantSpan           R15  the first payload's slice
+//	R14  the IP version's four masks
+//
+// Within a frame, AX counts up to 0 at the ICRC. It indexes the weights, the frame (SI), its
+// mask (DI) and the payload's source (R9).
 
-// CARRY moves the blocks in lane on by a stride, and adds them to those that they land on.
-#define CARRY(next, lane, tmp) \
-	VPCLMULQDQ $0x00, Y9, lane, tmp  \
-	VPCLMULQDQ $0x11, Y9, lane, lane \
-	VPXOR      next, tmp, tmp        \
-	VPXOR      tmp, lane, lane
+#define SLICE_SIZE 24
 
-// FETCH is CARRY for blocks that it first has to bring from R9.
-#define FETCH(offset, lane, next, tmp) \
-	VMOVDQU offset(R9), next       \
-	VMOVDQU next, offset(SI)(AX*1) \
-	CARRY(next, lane, tmp)
+// The steps work on the vector at an offset from AX, in the register v. The others are t for scratch,
+// w for a weight and s for the sum. PAIR and STRIDE repeat a step for that many bytes.
 
-// func fold(ip *byte, n int, masks *[4]foldMask, from *byte) uint32
-TEXT ·fold(SB), NOSPLIT, $0-36
-	// AX counts up to 0, and indexes the data (SI), its mask (DI) and its weights (R8).
-	MOVQ  ip+0(FP), SI
-	MOVQ  n+8(FP), DX
-	ADDQ  DX, SI
-	LEAQ  (const_blockSize-1)(DX), AX
-	ANDQ  $-const_blockSize, AX
-	SUBQ  AX, DX // Minus the lead.
-	IMULQ $-(foldMask__size/4), DX
-	ADDQ  masks+16(FP), DX
-	LEAQ  foldMask_ones(DX)(AX*1), DI
-	LEAQ  ·folding+foldConstants_weights+const_shortLimit(SB), R8
-	NEGQ  AX
-	VPXOR X8, X8, X8            // The sum.
-	VMOVDQU foldMask_flip(DX), X7 // For the first block, and zero after it.
-	CMPB  ·canFoldWide(SB), $0
-	JEQ   single
-	CMPQ  AX, $-const_shortLimit
-	JLT   long
+#define MULTIPLY(v, t, w) \
+	VPCLMULQDQ $0x00, w, v, t \
+	VPCLMULQDQ $0x11, w, v, v
 
-pair:
-	VMOVDQU (SI)(AX*1), Y0
-	VPOR    (DI)(AX*1), Y0, Y0
-	VPXOR   Y7, Y0, Y0
-	VPXOR   X7, X7, X7
-	WEIGH((R8)(AX*1), Y0, Y8, Y4)
-	ADDQ    $32, AX
+#define HEADER(at, v, t, w, s) \
+	VMOVDQU (at)(SI)(AX*1), v \
+	VPOR    (at)(DI)(AX*1), v, v
 
-pairs:
-	CMPQ         AX, $-32
-	JLE          pair
-	VEXTRACTI128 $1, Y8, X0
-	VPXOR        X0, X8, X8
-	VZEROUPPER
-	TESTQ        AX, AX
-	JEQ          reduce
+#define LOAD(at, v, t, w, s)  VMOVDQU (at)(R9)(AX*1), v
+#define STORE(at, v, t, w, s) VMOVDQU v, (at)(SI)(AX*1)
 
-single:
-	VMOVDQU (SI)(AX*1), X0
-	VPOR    (DI)(AX*1), X0, X0
-	VPXOR   X7, X0, X0
-	VPXOR   X7, X7, X7
-	WEIGH((R8)(AX*1), X0, X8, X4)
-	ADDQ    $16, AX
-	JNE     single
+// WEIGH adds v, multiplied by its weights, to the sum.
+#define WEIGH(at, v, t, w, s) \
+	VMOVDQU (at)(R8)(AX*1), w \
+	MULTIPLY(v, t, w)         \
+	ADD(v, t, s)
 
-reduce:
-	// Barrett's method: the sum has 96 bits, of which the upper 64 give the quotient.
-	VMOVDQU    ·folding+foldConstants_barrett(SB), X1
-	VPCLMULQDQ $0x00, X1, X8, X0
-	VPCLMULQDQ $0x10, X1, X0, X0
-	VPXOR      X8, X0, X0
-	VPEXTRD    $2, X0, AX
-	NOTL       AX
-	MOVL       AX, ret+32(FP)
-	RET
+// WEIGH_BLOCK is WEIGH for the one block in X0.
+#define WEIGH_BLOCK \
+	VMOVDQU (R8)(AX*1), X9 \
+	MULTIPLY(X0, X8, X9)   \
+	ADD(V0, V8, V10)
 
-long:
-	VMOVDQU        0(SI)(AX*1), Y0
-	VMOVDQU        32(SI)(AX*1), Y1
-	VMOVDQU        64(SI)(AX*1), Y2
-	VMOVDQU        96(SI)(AX*1), Y3
-	VPOR           0(DI)(AX*1), Y0, Y0
-	VPOR           32(DI)(AX*1), Y1, Y1
-	VPOR           64(DI)(AX*1), Y2, Y2
-	VPXOR          Y7, Y0, Y0
-	VPXOR          X7, X7, X7
-	VBROADCASTI128 ·folding+foldConstants_stride(SB), Y9
-	ADDQ           $const_strideSize, AX
-	MOVQ           from+24(FP), R9
-	TESTQ          R9, R9
-	JEQ            stride
+// CARRY moves v on by a stride, and adds it to what it lands on, at BX.
+#define CARRY(at, v, t, w, s) \
+	MULTIPLY(v, t, V11) \
+	ADD((at)(BX), t, v)
 
-fetch:
-	FETCH(0, Y0, Y11, Y4)
-	FETCH(32, Y1, Y12, Y5)
-	FETCH(64, Y2, Y13, Y6)
-	FETCH(96, Y3, Y14, Y10)
-	ADDQ $const_strideSize, R9
-	ADDQ $const_strideSize, AX
-	CMPQ AX, $-const_strideSize
-	JLE  fetch
-	JMP  lanes
+// CARRY_AND_COPY also copies what it lands on to CX.
+#define CARRY_AND_COPY(at, v, t, w, s) \
+	VMOVDQU (at)(BX), w \
+	VMOVDQU w, (at)(CX) \
+	MULTIPLY(v, t, V11) \
+	ADD(w, t, v)
 
-stride:
-	CARRY(0(SI)(AX*1), Y0, Y4)
-	CARRY(32(SI)(AX*1), Y1, Y5)
-	CARRY(64(SI)(AX*1), Y2, Y6)
-	CARRY(96(SI)(AX*1), Y3, Y10)
-	ADDQ $const_strideSize, AX
-	CMPQ AX, $-const_strideSize
-	JLE  stride
+// Vectors of one block.
+#define V0  X0
+#define V8  X8
+#define V10 X10
+#define V11 X11
+#define TWO(step, at, a, b) step(at, a, X8, X9, X10); step(at+16, b, X8, X9, X10)
+#define PAIR(step)   TWO(step, 0, X0, X1)
+#define STRIDE(step) PAIR(step); TWO(step, 32, X2, X3); TWO(step, 64, X4, X5); TWO(step, 96, X6, X7)
 
-lanes:
-	// The lanes and what is left are a short packet, for which the end of the mask is all zero.
-	WEIGH(-128(R8)(AX*1), Y0, Y8, Y4)
-	WEIGH(-96(R8)(AX*1), Y1, Y8, Y5)
-	WEIGH(-64(R8)(AX*1), Y2, Y8, Y6)
-	WEIGH(-32(R8)(AX*1), Y3, Y8, Y10)
-	LEAQ foldMask_ones+const_shortLimit(DX), DI
-	JMP  pairs
+#define CLEAR_UPPER_HALVES
+
+// ADD adds a and b to sum, and may change b.
+#define ADD(a, b, sum) VPTERNLOGD $0x96, a, b, sum
+
+TEXT checkAVX512<>(SB), NOSPLIT, $0-48
+#include "frames_amd64.h"
+
+#define SEAL
+TEXT sealAVX512<>(SB), NOSPLIT, $0-65
+#include "frames_amd64.h"
+#undef SEAL
+
+#undef ADD
+#define ADD(a, b, sum) VPXOR a, b, b; VPXOR b, sum, sum
+
+TEXT checkAVX<>(SB), NOSPLIT, $0-48
+#include "frames_amd64.h"
+
+#define SEAL
+TEXT sealAVX<>(SB), NOSPLIT, $0-65
+#include "frames_amd64.h"
+#undef SEAL
+
+// Vectors of two blocks.
+#define WIDE
+#undef V0
+#undef V8
+#undef V10
+#undef V11
+#undef TWO
+#undef PAIR
+#undef STRIDE
+#undef CLEAR_UPPER_HALVES
+#define V0  Y0
+#define V8  Y8
+#define V10 Y10
+#define V11 Y11
+#define TWO(step, at, v) step(at, v, Y8, Y9, Y10)
+#define PAIR(step)   TWO(step, 0, Y0)
+#define STRIDE(step) PAIR(step); TWO(step, 32, Y1); TWO(step, 64, Y2); TWO(step, 96, Y3)
+#define CLEAR_UPPER_HALVES VZEROUPPER
+
+TEXT checkVPCLMULQDQ<>(SB), NOSPLIT, $0-48
+#include "frames_amd64.h"
+
+#define SEAL
+TEXT sealVPCLMULQDQ<>(SB), NOSPLIT, $0-65
+#include "frames_amd64.h"
+
+// DISPATCH sets the other registers, given ipStart in R10 and ipSize in R11, and jumps to the loop for this processor.
+#define DISPATCH(portable, avx, avx512, vpclmulqdq) \
+	LEAQ    ·folding+foldConstants_weights+const_weightsSize(SB), R8 \
+	LEAQ    ·foldMasks(SB), R14                  \
+	LEAQ    (4*foldMask__size)(R14), AX          \
+	CMPQ    R11, $const_ipv6Size                 \
+	CMOVQEQ AX, R14                              \
+	ADDQ    $const_Size, R10                     \
+	ADDQ    $const_variantSpan, R11              \
+	CMPB    ·instructions(SB), $const_withAVX512 \
+	JNE     2(PC)                                \
+	JMP     avx512(SB)                           \
+	JCS     2(PC)                                \
+	JMP     vpclmulqdq(SB)                       \
+	CMPB    ·instructions(SB), $const_withAVX    \
+	JNE     2(PC)                                \
+	JMP     avx(SB)                              \
+	JMP     portable(SB)
+
+// func seal(frames, payloads [][]byte, ipStart, ipSize int) (inOnePass bool)
+TEXT ·seal(SB), NOSPLIT, $0-65
+	MOVQ frames_base+0(FP), R12
+	MOVQ frames_len+8(FP), R13
+	MOVQ ipStart+48(FP), R10
+	MOVQ ipSize+56(FP), R11
+	DISPATCH(·sealInTwoPasses, sealAVX<>, sealAVX512<>, sealVPCLMULQDQ<>)
+
+// func check(frames [][]byte, ipStart, ipSize int) int
+TEXT ·check(SB), NOSPLIT, $0-48
+	MOVQ frames_base+0(FP), R12
+	MOVQ frames_len+8(FP), R13
+	MOVQ ipStart+24(FP), R10
+	MOVQ ipSize+32(FP), R11
+	DISPATCH(·checkPortably, checkAVX<>, checkAVX512<>, checkVPCLMULQDQ<>)
 
 // func hasVPCLMULQDQ() bool
 TEXT ·hasVPCLMULQDQ(SB), NOSPLIT, $0-1

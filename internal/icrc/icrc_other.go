@@ -2,9 +2,11 @@
 
 package icrc
 
-func icrc(frame []byte, ipStart, ipSize int) uint32 { return portableICRC(frame[ipStart:], ipSize) }
-
-func copyAndICRC(frame, tail []byte, ipStart, ipSize int) uint32 {
-	copy(frame[len(frame)-len(tail):], tail)
-	return icrc(frame, ipStart, ipSize)
+func seal(frames, payloads [][]byte, ipStart, ipSize int) {
+	for i, frame := range frames {
+		copyPayload(frame, payloads[i])
+		sealPortably(frame, ipStart, ipSize)
+	}
 }
+
+func check(frames [][]byte, ipStart, ipSize int) int { return checkPortably(frames, ipStart, ipSize) }

@@ -31,3 +31,20 @@ func portableICRC(b []byte, ipSize int) uint32 {
 	}
 	return sum
 }
+
+func copyPayload(frame, payload []byte) { copy(frame[len(frame)-Size-len(payload):], payload) }
+
+func sealPortably(frame []byte, ipStart, ipSize int) {
+	end := len(frame) - Size
+	le.PutUint32(frame[end:], portableICRC(frame[ipStart:end], ipSize))
+}
+
+func checkPortably(frames [][]byte, ipStart, ipSize int) int {
+	for i, frame := range frames {
+		end := len(frame) - Size
+		if portableICRC(frame[ipStart:end], ipSize) != le.Uint32(frame[end:]) {
+			return i
+		}
+	}
+	return len(frames)
+}
