@@ -129,7 +129,7 @@ func (n node) addListings(t *testing.T, s Surface, b build) {
 	}
 	list("devices")
 	list("stats")
-	list("top", "-i", "10ms")
+	list("top", "--interval", "10ms")
 	list("qps")
 	rxe("fault", "--fail-qp", qpn)
 	holder.WaitFor(t, "has failed")
