@@ -12,9 +12,9 @@ const MaxACKDelay = 19 * time.Microsecond
 const (
 	// minPause is the shortest silence that is taken for the end of a burst.
 	minPause = 4 * time.Microsecond
-	// maxHeldPackets is how many packets one ACK waits for at most. It is well inside any
+	// maxCoalesced is how many packets one ACK waits for at most. It is well inside any
 	// requester's window.
-	maxHeldPackets = 32
+	maxCoalesced = 32
 	// maxPrompt bounds the run of ACKs that are sent promptly before holding is tried again.
 	maxPrompt = 1024
 )
@@ -57,7 +57,7 @@ func (a *acknowledger) cover(now Time, s seq, p *wire.Packet) {
 	a.asked++
 	switch limit := a.since.Add(MaxACKDelay); {
 	case a.ready:
-	case a.packets >= maxHeldPackets, a.asked == 1 && a.prompt > 0:
+	case a.packets >= maxCoalesced, a.asked == 1 && a.prompt > 0:
 		// Not quite at once, so that the owner can let a reply to the message go first.
 		a.due = min(now+1, limit)
 	case a.asked == 1:

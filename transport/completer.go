@@ -17,6 +17,7 @@ func (r *requester) handle(now Time, p *wire.Packet) {
 		r.qp.count(ignoredResponses)
 		return
 	}
+	r.timedOut = false
 	// Every response acknowledges what came before its PSN, and an ACK that PSN too.
 	covered := s
 	if isAcknowledge && p.Syndrome.IsACK() {
@@ -53,13 +54,8 @@ func understood(s wire.Syndrome) bool {
 // oldest first. It stops, and returns false, at a READ or atomic whose response has not come.
 func (r *requester) acknowledge(now Time, end seq) bool {
 	reached := end
-	if r.answersDue > 0 {
-		for i := r.ring.head; i != r.started && r.ring.at(i).first < end; i++ {
-			if w := r.ring.at(i); w.op.class == classAnswered {
-				reached = max(w.first, r.unacked)
-				break
-			}
-		}
+	if r.parts.len() > 0 {
+		reached = min(end, max(r.parts.at(r.parts.head).first, r.unacked))
 	}
 	if reached > r.unacked {
 		r.progress(now, reached)
@@ -100,9 +96,7 @@ func (r *requester) takeAnswer(now Time, p *wire.Packet) {
 	var fits bool
 	switch w.Op {
 	case ib.OpRead:
-		// The reply to a resumed READ may start afresh or carry on, and that to a part ends early.
-		fits = opcode.Is(wire.Payload) && (opcode.Is(wire.Last) == last || w.split && !last) && (offset > 0 || opcode.Is(wire.First)) &&
-			len(data) == int(min(w.length-offset, uint32(qp.attr.MTU)))
+		fits = r.parts.at(r.parts.head).admits(r.unacked, opcode) && len(data) == int(min(w.length-offset, uint32(qp.attr.MTU)))
 	case ib.OpCompareSwap, ib.OpFetchAdd:
 		fits = opcode == wire.AtomicAcknowledge && len(data) == 0
 		data = binary.NativeEndian.AppendUint64(qp.scratch[:0], p.Original)
@@ -118,6 +112,9 @@ func (r *requester) takeAnswer(now Time, p *wire.Packet) {
 		!scatter(data, m, w.SGEs, offset, !last):
 		r.failOldest(ib.StatusLocalProtection, ib.CauseLocalKey)
 	default:
+		if r.parts.at(r.parts.head).end == r.unacked+1 {
+			r.parts.head++
+		}
 		r.progress(now, r.unacked+1)
 	}
 }
@@ -132,7 +129,8 @@ func (r *requester) takeNAK(now Time, s wire.Syndrome) {
 	case rnr:
 		r.waitForReceiver(now, timer)
 	case s == wire.NAKSequence:
-		if r.qp.count(receivedSequenceNAKs); r.selective() {
+		r.qp.count(receivedSequenceNAKs)
+		if r.selective() {
 			r.repairAfterNAK(now)
 		} else {
 			r.retry()
@@ -158,11 +156,16 @@ func (r *requester) waitForReceiver(now Time, timer uint8) {
 	}
 	// The peer is alive. Without this, rare losses would add up during a long wait for a receive.
 	r.retries = r.qp.attr.RetryCount
+	r.congestion.measureRoughly(now, r.unacked)
 	r.rewind()
+	r.congestion.restart()
 	r.rnrWait, r.deadline = true, now.Add(rnrDelay(timer))
 }
 
 func (r *requester) expire(now Time) {
+	if r.congestion.spacer.expire(now) {
+		r.blocked = true
+	}
 	switch {
 	case now < r.deadline:
 		if now >= r.probeAt {
@@ -170,13 +173,16 @@ func (r *requester) expire(now Time) {
 		}
 	case r.rnrWait:
 		r.rnrWait, r.deadline = false, Never
+	case r.next == r.unacked:
+		// Nothing has left since a probe went back N, so the peer owes no answer.
+		r.deadline = Never
 	default:
 		r.qp.count(ackTimeouts)
 		r.qp.cfg.Observer.Unanswered()
 		if r.selective() {
-			r.congestion.timedOut(r.next)
+			r.congestion.timedOut(r.unacked, r.next)
 		}
-		r.rewound = false
+		r.rewound, r.timedOut = false, true
 		r.retry()
 	}
 }

@@ -64,7 +64,8 @@ func (qp *QP) transmitCNP(b []byte) int {
 // takeCNP cuts the rate, once for all the CNPs of one period.
 func (qp *QP) takeCNP(now Time) {
 	p, c := &qp.pacer, &qp.req.congestion
-	if p.recover(now); p.active && now.Sub(p.lastCut) < p.period {
+	p.recover(now)
+	if p.active && now.Sub(p.lastCut) < p.period {
 		return
 	}
 	if !p.active {
@@ -75,7 +76,9 @@ func (qp *QP) takeCNP(now Time) {
 		// A cut from above what the window allows would do nothing.
 		p.rate = min(p.rate, float64(c.window)*mtu/float64(c.smoothed))
 	}
-	p.target = p.rate
+	// While a queue drains, its marks keep coming though the rate is already low enough. So the rate
+	// to return to stays at what the path has just delivered.
+	p.target = max(p.rate, min(p.target, c.recent[0].rate*mtu))
 	p.rate = max(minRate, p.rate*(1-p.alpha/2))
 	p.steps, p.lastStep, p.lastCut = 0, now, now
 
@@ -92,7 +95,8 @@ func (p *pacer) recover(now Time) {
 	for n := 0; p.active && now.Sub(p.lastStep) >= p.period; n++ {
 		p.lastStep = p.lastStep.Add(p.period)
 		p.alpha *= 1 - p.gain
-		switch p.steps++; {
+		p.steps++
+		switch {
 		case p.steps > hyperAfter:
 			p.target += p.step * float64(p.steps-hyperAfter)
 		case p.steps > fastSteps:

@@ -12,7 +12,7 @@ import (
 // steady reports whether a new request could leave at once.
 func (r *requester) steady() bool {
 	return r.qp.express && r.current == r.ring.tail && r.qp.attr.State == ib.StateRTS &&
-		r.next-r.unacked < r.congestion.window && r.current-r.ring.head < maxWindow &&
+		r.next-r.unacked < r.congestion.window && !r.ringFull() &&
 		!r.rnrWait && !r.throttled && r.episode == noEpisode
 }
 
@@ -20,11 +20,13 @@ func (r *requester) steady() bool {
 // one buffer. Otherwise it is not done, and the request waits to start like any other.
 func (r *requester) transmitShort(now Time, b []byte) (size int, done bool) {
 	qp, w := r.qp, r.ring.spare()
-	if r.blocked = false; !qp.cfg.Send.Next(&w.SendRequest) {
+	r.blocked = false
+	if !qp.cfg.Send.Next(&w.SendRequest) {
 		return 0, true
 	}
 	r.ring.tail++
-	if size = r.encodeShort(w, b); size == 0 {
+	size = r.encodeShort(w, b)
+	if size == 0 {
 		w.status, w.cause = w.vet(qp)
 		return 0, false
 	}
@@ -33,6 +35,7 @@ func (r *requester) transmitShort(now Time, b []byte) (size int, done bool) {
 	r.started, r.current = r.ring.tail, r.ring.tail
 	r.next, r.sent, r.assigned = at+1, at+1, at+1
 	r.unasked, r.heldBack = 0, false
+	r.congestion.spacer.sent(now, 1)
 	r.congestion.startSample(now, at, true)
 	if r.deadline == Never {
 		r.startTimer(now)
@@ -56,7 +59,8 @@ func (r *requester) encodeShort(w *request, b []byte) int {
 	default:
 		return 0
 	}
-	if w.op = op; w.length-1 >= uint32(qp.attr.MTU) {
+	w.op = op
+	if w.length-1 >= uint32(qp.attr.MTU) {
 		return 0
 	}
 	var p wire.Packet
@@ -97,13 +101,13 @@ func (r *responder) predicted(p *wire.Packet) bool {
 	return p.Opcode == wire.WriteOnly && p.PSN == r.expected.psn() && p.PKey == wire.DefaultPKey &&
 		int(p.Length) == len(p.Payload) && p.Length-1 < uint32(qp.attr.MTU) &&
 		qp.express && (qp.attr.State == ib.StateRTR || qp.attr.State == ib.StateRTS) && qp.attr.Access&ib.AccessRemoteWrite != 0 &&
-		r.established && r.open == 0 && !r.silent && !r.doomed.occurred() && r.early.empty()
+		r.established && r.open == 0 && !r.nakSent && !r.pendingFault.occurred() && r.early.empty()
 }
 
 func (r *responder) takeShortWrite(now Time, p *wire.Packet) {
 	if !r.memory.Store(p.Payload, p.RKey, p.Addr, ib.AccessRemoteWrite, false) {
-		r.doomed = faultRemoteKey
-		r.failIfDoomed()
+		r.pendingFault = faultRemoteKey
+		r.raisePendingFault()
 		return
 	}
 	r.endMessage()

@@ -140,14 +140,14 @@ func (qp *QP) Transmit(now Time, b []byte) int {
 func (qp *QP) transmit(now Time, b []byte) int {
 	if qp.responderNext && qp.rsp.hasOutput() {
 		qp.responderNext = false
-		if n := qp.rsp.transmit(b); n > 0 {
+		if n := qp.rsp.transmit(now, b); n > 0 {
 			return n
 		}
 	}
 	n := qp.req.transmit(now, b)
 	qp.responderNext = n > 0
 	if n == 0 && qp.rsp.hasOutput() {
-		return qp.rsp.transmit(b)
+		return qp.rsp.transmit(now, b)
 	}
 	return n
 }
@@ -156,20 +156,24 @@ func (qp *QP) transmit(now Time, b []byte) int {
 // It lets the owner pass over a QP that only listens.
 func (qp *QP) Busy() bool { return qp.rsp.hasOutput() || qp.req.blocked || qp.pacer.owesCNP }
 
-// InFlight returns how many PSNs are thought to be in the network, up to one window. An owner
-// keeps the sum for one peer within what the peer can hold by calling Throttle.
+// InFlight returns how many PSNs may be queued in the network or at a receiver: the request packets
+// that are outstanding, and the READ responses that have been asked for. It is 0 during an RNR wait
+// and while the peer does not answer. An owner bounds the sum for one peer by calling Throttle.
 func (qp *QP) InFlight() int {
 	r := &qp.req
-	if r.probes >= lostAfterProbes {
+	if r.unanswered() {
 		return 0
 	}
-	return int(min(r.next-r.unacked, maxWindow))
+	return int(r.next - r.unacked)
 }
 
 // RoundTrip returns the least and the smoothed round-trip time to the peer, or zeros while none has
 // been timed. The least is that of the path, and the smoothed one includes its queues.
 func (qp *QP) RoundTrip() (least, smoothed time.Duration) {
-	return qp.req.congestion.least, qp.req.congestion.smoothed
+	if c := &qp.req.congestion; c.least != 0 {
+		return c.least, c.smoothed
+	}
+	return 0, 0
 }
 
 // Throttle says whether request packets are to wait. Responses, repairs and probes never do.
@@ -189,13 +193,16 @@ func (qp *QP) Posted() {
 }
 
 // Deadline returns when Expire is due, or [Never].
-func (qp *QP) Deadline() Time { return min(qp.req.deadline, qp.req.probeAt, qp.pacer.deadline()) }
+func (qp *QP) Deadline() Time {
+	return min(qp.req.deadline, qp.req.probeAt, qp.req.congestion.spacer.deadline(), qp.rsp.replies.pacer.deadline(), qp.pacer.deadline())
+}
 
 // Expire runs the timers that are due.
 func (qp *QP) Expire(now Time) {
 	if now >= qp.pacer.deadline() {
 		qp.pacer.paused, qp.req.blocked = false, true
 	}
+	qp.rsp.replies.pacer.expire(now)
 	qp.req.expire(now)
 }
 

@@ -11,9 +11,32 @@ import "github.com/rxed/rxed/transport/wire"
 //
 // When nothing comes for a few round trips, the requester probes: it repairs the oldest PSN,
 // which draws an answer whether the request, a NAK or an ACK was lost.
+//
+// The states, and what leads out of each:
+//
+//	State       Event                                   Action                      Next state
+//	any         ACK timeout, RNR NAK                    go back N, smallest window  noEpisode
+//	any         sequence NAK, or a response is missing  resend the oldest PSN       repairing
+//	any         response too far ahead to keep          go back N                   noEpisode
+//	noEpisode   silence                                 resend the oldest PSN       probing
+//	repairing   NAK of what is being resent             none                        repairing
+//	repairing   NAK of the PSN after the repair         resend twice as many        repairing
+//	repairing   another hole close by, on a long path   resend up to a window       repairing
+//	repairing   ACK of exactly the repair               go back N                   noEpisode
+//	probing     NAK of what is being resent             none                        repairing
+//	probing     ACK of exactly the probe                none                        probing
+//	probing     ACK beyond the probe, after other loss  resend the oldest PSN       repairing
+//	either      ACK of all but the last PSN sent        resend that PSN             probing
+//	either      any other ACK beyond the repair         none                        noEpisode
+//	either      silence, the repair unanswered          resend the oldest PSN       probing
+//	either      silence, only the repair answered       go back N                   noEpisode
 
 const (
+	// maxRepairRun is the longest repair that may leave as a burst.
 	maxRepairRun = 32
+	// On a long path, all that is outstanding is resent if it looks to have more than maxHoles holes,
+	// since each costs a round trip.
+	maxHoles = 4
 	// After maxProbes without progress only the ACK timer is left.
 	maxProbes = 8
 	// After lostAfterProbes, what is outstanding no longer counts as being in the network.
@@ -26,24 +49,30 @@ type episode uint8
 const (
 	noEpisode episode = iota
 	repairing         // Something is known to be lost.
-	probing           // Something may be.
+	probing           // Something may be lost.
 )
 
 type recovery struct {
-	episode  episode
-	left     int  // Packets of the repair still to send,
-	run      int  // out of so many.
-	fixed    seq  // The end of what the repair has sent.
-	mark     seq  // What had been sent when it began.
-	discards bool // The peer discarded in the last episode, so new packets wait for this one.
+	episode       episode
+	repairRun     seq  // How many PSNs the repair is to resend.
+	repairLeft    seq  // How many of those have not left yet.
+	repairedTo    seq  // The end of what the repair has sent.
+	recoveryPoint seq  // The end of what had been sent when the repair began.
+	discards      bool // The peer discarded in the last episode, so new packets wait for this one.
 
 	probeAt Time
 	probes  uint8 // Since the last progress.
 
 	// What is known from responses that arrived beyond a missing one.
 	early stash
-	seen  seq // The peer has executed all before it.
-	nakAt seq // The peer lacks it; or -1.
+	seen  seq // The peer has executed all before this PSN.
+	nakAt seq // The peer lacks this PSN; or -1.
+}
+
+// unanswered reports whether the peer has been silent for so long that nothing is left in the
+// network. The first probes of a connection are far apart, so one fewer is enough.
+func (r *requester) unanswered() bool {
+	return r.timedOut || r.probes >= lostAfterProbes || r.probes == lostAfterProbes-1 && r.congestion.smoothed == 0
 }
 
 func (r *requester) selective() bool { return r.qp.cfg.Recovery != nil }
@@ -51,68 +80,71 @@ func (r *requester) selective() bool { return r.qp.cfg.Recovery != nil }
 // repairUnderway reports whether the oldest unacknowledged PSN is about to be, or has just been,
 // sent again.
 func (r *requester) repairUnderway() bool {
-	return r.next == r.unacked || r.episode != noEpisode && (r.left > 0 || r.unacked < r.fixed)
+	return r.next == r.unacked || r.episode != noEpisode && (r.repairLeft > 0 || r.unacked < r.repairedTo)
 }
 
-// repair sends n packets again, from the oldest unacknowledged, ahead of any new ones.
-func (r *requester) repair(e episode, n int) {
-	r.episode, r.left, r.run, r.fixed, r.mark = e, n, n, r.unacked, r.next
+// repair sends n PSNs again, from the oldest unacknowledged, ahead of any new ones.
+func (r *requester) repair(e episode, n seq) {
+	r.episode, r.repairLeft, r.repairRun, r.repairedTo, r.recoveryPoint = e, n, n, r.unacked, r.next
 	r.probeAt, r.blocked = Never, true
 	r.congestion.cancelSample()
 }
 
 // transmitRepair writes the repair's next packet, or returns 0 if that has become needless.
 func (r *requester) transmitRepair(now Time, b []byte) int {
-	at := max(r.fixed, r.unacked)
-	i := r.ring.head
-	for i != r.started && r.ring.at(i).end <= at {
-		i++
+	at := max(r.repairedTo, r.unacked)
+	var w *request
+	if at < r.next {
+		w = r.ring.search(r.started, func(w *request) bool { return w.end > at })
 	}
-	if at >= r.next || r.ring.at(i).failed() {
-		r.left = 0
+	if w == nil || w.failed() {
+		r.repairLeft = 0
 		r.armProbe(now)
 		return 0
 	}
-	w, end := r.ring.at(i), at+1
+	end := at + 1
 	if w.op.class == classAnswered {
-		end = r.repairEnd(w, at)
-		w.split = w.split || end < w.end
+		end = r.repairEnd(at)
+		r.notePart(at, end)
 	}
-	if r.left--; end >= r.next {
-		r.left = 0
-	}
-	n := r.encode(w, at, end, r.left == 0, b)
+	r.repairLeft = max(0, min(r.repairLeft-(end-at), r.next-end))
+	n := r.encode(w, at, end, r.repairLeft%ackInterval == 0, b)
 	if n == 0 {
-		r.left = 0
+		r.repairLeft = 0
 		r.abandonUnreadable(w)
 		return 0
 	}
-	r.fixed = end
+	r.repairedTo = end
 	r.countResent()
-	if r.left == 0 && (r.episode == repairing || r.congestion.smoothed == 0) {
+	r.congestion.spacer.sent(now, end-at)
+	if r.repairLeft == 0 && r.episode == repairing {
 		r.congestion.startSample(now, at, false)
 	}
-	if r.armProbe(now); r.deadline == Never {
+	r.armProbe(now)
+	if r.deadline == Never {
 		r.startTimer(now)
 	}
 	return n
 }
 
-// repairEnd returns where the repair of a READ or atomic ends. Only a READ that the peer is known
-// to have executed may be repeated in part.
+// repairEnd returns where the repair of a READ or atomic ends, which is never beyond its part. Only
+// a part that the peer is known to have executed may be repeated in pieces.
 //
 // A probe asks for little, since the peer may only be slow. Soft-RoCE would finish its reply and
 // then answer each probe in full, while the next request times out.
-func (r *requester) repairEnd(w *request, at seq) seq {
+func (r *requester) repairEnd(at seq) seq {
+	p := r.partAt(at)
+	end := min(p.end, r.next)
 	switch {
+	case r.repairRun > maxRepairRun:
 	case !r.early.empty() && r.early.first.seq > at:
-		return min(r.early.first.seq, w.end)
-	case r.episode == probing && at > w.first:
-		return min(at+maxRepairRun, w.end)
-	case r.episode == probing && w.end-at > maxWindow:
+		return min(r.early.first.seq, end)
+	case r.episode == probing && at > p.first:
+		return min(at+maxRepairRun, end)
+	case r.episode == probing && end-at > baseWindow:
 		r.probes = maxProbes // It has to be asked for whole, so this probe is the last.
 	}
-	return w.end
+	return end
 }
 
 // repairAfterNAK answers a sequence NAK of the oldest unacknowledged PSN.
@@ -124,35 +156,43 @@ func (r *requester) repairAfterNAK(now Time) {
 		return
 	}
 	// A hole that goes on after its repair is a burst, or a peer that discards and coalesces.
-	run := 1
-	if r.episode != noEpisode && r.unacked == r.fixed {
-		run = min(2*r.run, maxRepairRun)
+	run := seq(1)
+	if r.episode != noEpisode && r.unacked == r.repairedTo {
+		run = min(2*r.repairRun, maxRepairRun)
 	} else {
 		r.discards = false
 	}
-	r.repairLoss(now, run)
+	r.repairLoss(now, run, r.next)
 }
 
-func (r *requester) repairLoss(now Time, run int) {
-	if r.spendRetry() {
-		r.congestion.measureRoughly(now)
-		r.congestion.lost(r.unacked, r.next)
-		r.repair(repairing, run)
+// repairLoss resends at least run PSNs. There may be further holes before the PSN horizon.
+func (r *requester) repairLoss(now Time, run, horizon seq) {
+	if !r.spendRetry() {
+		return
 	}
+	c := &r.congestion
+	c.measureRoughly(now, r.unacked)
+	c.lost(r.unacked, r.next)
+	sameFlight := r.episode != noEpisode && r.unacked < r.recoveryPoint
+	doubtful, apart := horizon-r.unacked, r.unacked-r.repairedTo+1
+	if sameFlight && c.onLongPath() && min(doubtful, c.bandwidthDelay()) > maxHoles*apart {
+		run = max(run, min(doubtful, c.window))
+	}
+	r.repair(repairing, run)
 }
 
 // reviewRepair follows an ACK that made progress, and learns from it what the peer still lacks.
 func (r *requester) reviewRepair() {
-	if r.episode == noEpisode || r.left > 0 || r.unacked < r.fixed {
+	if r.episode == noEpisode || r.repairLeft > 0 || r.unacked < r.repairedTo {
 		return
 	}
-	switch exact := r.unacked == r.fixed; {
-	case r.unacked >= r.mark:
+	switch exact := r.unacked == r.repairedTo; {
+	case r.unacked >= r.recoveryPoint:
 		r.episode = noEpisode
 	case r.unacked == r.next-1:
 		// Our responder stops short of a message's last packet here: see acknowledgeFar.
 		r.repair(probing, 1)
-	case !exact && r.episode == probing && !r.congestion.calm():
+	case !exact && r.episode == probing && !r.congestion.lossFree():
 		// The probe was a duplicate, so an answer was lost. It was probably the NAK for this PSN.
 		r.repair(repairing, 1)
 	case !exact:
@@ -173,7 +213,7 @@ func (r *requester) handleEarly(now Time, s, covered seq, p *wire.Packet) {
 	case r.rewound || r.rnrWait:
 		r.qp.count(ignoredResponses)
 		return
-	case !isAcknowledge && s-r.unacked > maxAhead:
+	case !isAcknowledge && !r.early.reaches(r.unacked, s):
 		r.qp.count(fallbacks)
 		r.congestion.lost(r.unacked, r.next)
 		r.responseLost()
@@ -183,8 +223,10 @@ func (r *requester) handleEarly(now Time, s, covered seq, p *wire.Packet) {
 	case isAcknowledge:
 	case !r.early.add(&r.qp.cfg, s, p):
 		r.qp.count(ignoredResponses)
-	case r.episode != noEpisode && r.left == 0 && s < r.fixed:
-		r.repair(repairing, 1) // This is the repair's own answer, and the start of that is lost too.
+	case r.episode != noEpisode && r.repairLeft == 0 && s < r.repairedTo && (r.repairRun <= maxRepairRun || s < r.seen):
+		r.repair(repairing, 1) // The repair's own answer has come without its start.
+	default:
+		r.startTimer(now) // The repair's answer may be in a long queue, behind these responses.
 	}
 	r.seen = max(r.seen, covered)
 	r.catchUp(now)
@@ -204,7 +246,7 @@ func (r *requester) catchUp(now Time) {
 		switch {
 		case !complete && !r.repairUnderway():
 			r.qp.count(impliedNAKs)
-			r.repairLoss(now, 1)
+			r.repairLoss(now, 1, r.seen)
 		case r.nakAt == r.unacked:
 			r.nakAt = -1
 			r.takeNAK(now, wire.NAKSequence)
@@ -232,7 +274,7 @@ func (r *requester) probe() {
 	r.qp.count(sentProbes)
 	r.probes++
 	r.congestion.backOff()
-	if r.episode == noEpisode || r.unacked != r.fixed {
+	if r.episode == noEpisode || r.unacked != r.repairedTo {
 		r.rewound = false
 		r.repair(probing, 1)
 		return

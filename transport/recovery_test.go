@@ -164,9 +164,28 @@ func TestReadIsRepeatedForTheHoleAlone(t *testing.T) {
 	s.ExpectQuiet(time.Second)
 }
 
+// withOpenWindow has a read depth of 1, has read so much over a path with the given round trip that
+// its window is open, and has the PSN 0 next.
+func withOpenWindow(t *testing.T, rtt time.Duration) *script {
+	const packets = 1 << 13
+	first := firstPSN(ib.PSN(0).Add(-packets))
+	s, peer := newScript(t, recovering(16), readDepth(1), first), newScript(t, first)
+	far := peer.Memory.RegisterVirtual(packets * mtu)
+	w := wr(1, ib.OpRead, 0).local(s.Memory.RegisterVirtual(packets * mtu).SGE).key(far.Key)
+	w.RemoteAddr = far.Addr
+	s.Post(w)
+	for range packets {
+		s.sendTo(peer)
+		s.now = s.now.Add(rtt)
+		peer.sendTo(s)
+	}
+	s.ExpectSends(done(1, ib.CompletedRead, packets*mtu))
+	return s
+}
+
 func TestProbeOfALongReadAsksForLittle(t *testing.T) {
 	const length = 40 * mtu
-	s := newScript(t, recovering(16))
+	s := withOpenWindow(t, time.Microsecond)
 	s.Post(wr(1, ib.OpRead, length))
 	s.Expect(readRequest(0, 0, length))
 	s.Inject(readFirst(0, aaa))
@@ -182,7 +201,7 @@ func TestProbeOfALongReadAsksForLittle(t *testing.T) {
 
 func TestHugeReadThatHasNotBegunIsProbedOnce(t *testing.T) {
 	const length = 1000 * mtu
-	s := newScript(t, recovering(16))
+	s := withOpenWindow(t, time.Millisecond)
 	s.Post(wr(1, ib.OpRead, length))
 	s.Expect(readRequest(0, 0, length))
 	for s.Timeouts == 0 {

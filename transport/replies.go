@@ -28,6 +28,7 @@ type reply struct {
 type span struct {
 	from, next, to seq
 	limit          uint32 // The byte of the READ at which the last ends.
+	startedAt      Time   // When the first left.
 }
 
 // due returns the span that has a packet to send, or nil.
@@ -48,19 +49,22 @@ type replyRing struct {
 	head, tail uint32
 	cursor     uint32 // The oldest reply with packets to send, or tail.
 
+	pacer replyPacer
+
 	// For withholdsACK.
 	lastLong seq  // The first PSN of the latest READ of several packets.
 	withheld seq  // The PSN after the last duplicate that got no ACK,
-	insisted bool // and whether the peer has come back to one, since a reply was last queued.
+	repeated bool // and whether the peer has come back to one, since a reply was last queued.
 }
 
 func (r *replyRing) at(i uint32) *reply { return &r.slots[i&uint32(len(r.slots)-1)] }
 func (r *replyRing) pending() bool      { return r.cursor != r.tail }
-func (r *replyRing) clear()             { r.head, r.cursor = r.tail, r.tail }
+func (r *replyRing) clear()             { r.head, r.cursor, r.pacer = r.tail, r.tail, replyPacer{} }
 
 // setDepth rounds up to a power of two, as Soft-RoCE does for the number that it sends.
 func (r *replyRing) setDepth(n int) {
-	if r.depth = 0; n > 0 {
+	r.depth = 0
+	if n > 0 {
 		r.depth = 1 << bits.Len(uint(n-1))
 	}
 	if r.tail-r.head > r.depth {
@@ -76,21 +80,23 @@ func (r *replyRing) full() bool {
 func (r *replyRing) add(y *reply) {
 	switch n := r.tail - r.head; {
 	case n == r.depth:
-		if r.head++; r.cursor == r.head-1 {
+		r.head++
+		if r.cursor == r.head-1 {
 			r.cursor++
 			r.skipIdle()
 		}
 	case int(n) == len(r.slots):
 		// Indices are taken modulo the length, so two copies keep every reply in its place.
-		if r.slots = slices.Concat(r.slots, r.slots); n == 0 {
+		r.slots = slices.Concat(r.slots, r.slots)
+		if n == 0 {
 			r.slots = make([]reply, 1)
 		}
 	}
-	y.rest = span{y.first, y.first, y.end, y.source.Length}
+	y.rest = span{from: y.first, next: y.first, to: y.end, limit: y.source.Length}
 	*r.at(r.tail) = *y
 	r.tail++
 	if y.end-y.first > 1 {
-		r.lastLong, r.withheld, r.insisted = y.first, 0, false
+		r.lastLong, r.withheld, r.repeated = y.first, 0, false
 	}
 }
 
@@ -100,11 +106,11 @@ func (r *replyRing) add(y *reply) {
 // without the rest of its data, and fails the QP. A peer that goes back N will repeat the READ too,
 // whose reply acknowledges all before it. One that comes back to a duplicate instead gets its ACK.
 func (r *replyRing) withholdsACK(s seq) bool {
-	if s >= r.lastLong || r.insisted {
+	if s >= r.lastLong || r.repeated {
 		return false
 	}
-	r.insisted, r.withheld = s < r.withheld, s+1
-	return !r.insisted
+	r.repeated, r.withheld = s < r.withheld, s+1
+	return !r.repeated
 }
 
 func (r *replyRing) skipIdle() {
@@ -124,7 +130,7 @@ func (r *replyRing) firstAfter(s seq) *reply {
 }
 
 // replay queues the reply to a duplicate, if that repeats a remembered request or part of one.
-func (r *replyRing) replay(qp *QP, s seq, p *wire.Packet) bool {
+func (r *replyRing) replay(qp *QP, now Time, s seq, p *wire.Packet) bool {
 	i := r.head
 	for i != r.tail && r.at(i).end <= s {
 		i++
@@ -141,7 +147,11 @@ func (r *replyRing) replay(qp *QP, s seq, p *wire.Packet) bool {
 		}
 		to, limit = s+qp.packets(p.Length), offset+p.Length
 	}
-	if again := (span{s, s, to, limit}); to == y.end {
+	if qp.cfg.Recovery != nil {
+		r.pacer.repeated(now, y, s, to == y.end)
+	}
+	again := span{from: s, next: s, to: to, limit: limit}
+	if to == y.end {
 		y.rest, y.hole = again, span{}
 	} else {
 		y.hole = again
@@ -149,20 +159,27 @@ func (r *replyRing) replay(qp *QP, s seq, p *wire.Packet) bool {
 	if i-r.head < r.cursor-r.head {
 		r.cursor = i
 	}
-	r.withheld, r.insisted = 0, false
+	r.withheld, r.repeated = 0, false
 	return true
 }
 
 // transmitReply writes the next packet of the oldest reply that has one. It returns 0 if no reply
 // is left that can be sent.
-func (r *responder) transmitReply(b []byte) int {
+func (r *responder) transmitReply(now Time, b []byte) int {
 	for ring := &r.replies; ring.pending(); {
 		y := ring.at(ring.cursor)
 		due := y.due()
 		n := r.encodeReply(y, due, b)
 		switch {
 		case n > 0:
+			if due.next == due.from {
+				due.startedAt = now
+			}
 			due.next++
+			if due == &y.rest {
+				ring.pacer.high = due.next
+			}
+			ring.pacer.sentReply(now)
 			y.answered = y.answered || due.next == y.end
 		case y.answered:
 			// The key was revoked after the READ was answered, which is no error.
@@ -174,7 +191,8 @@ func (r *responder) transmitReply(b []byte) int {
 			r.ack.refuse(at, wire.NAKRemoteAccess)
 			return 0
 		}
-		if ring.skipIdle(); n > 0 {
+		ring.skipIdle()
+		if n > 0 {
 			return n
 		}
 	}

@@ -71,10 +71,9 @@ type request struct {
 	SendRequest
 	op         *operation
 	length     uint32
-	first, end seq  // Its PSNs, once it has started.
-	split      bool // It is a READ of which a part before the end has been asked for again.
+	first, end seq // Its PSNs, once it has started.
 
-	// A request that cannot be carried out holds up those behind it, and fails once it is the oldest.
+	// A request that cannot be carried out blocks those behind it, and fails once it is the oldest.
 	status ib.Status
 	cause  ib.Cause
 }
@@ -88,7 +87,7 @@ func (w *request) vet(qp *QP) (ib.Status, ib.Cause) {
 	if !inline {
 		length = totalLength(w.SGEs)
 	}
-	w.op, w.length, w.split = &operations[w.Op], uint32(length), false
+	w.op, w.length = &operations[w.Op], uint32(length)
 	switch {
 	case w.Malformed, inline && w.op.fetches:
 		return ib.StatusLocalQPOperation, ib.CauseMalformedRequest
@@ -102,29 +101,4 @@ func (w *request) vet(qp *QP) (ib.Status, ib.Cause) {
 		return ib.StatusLocalLength, ib.CauseAtomicSize
 	}
 	return ib.StatusSuccess, ib.CauseNone
-}
-
-// A requestRing holds requests in posting order, under indices that only grow. It starts empty
-// and doubles when it must, so that an idle QP is small.
-type requestRing struct {
-	slots      []request
-	head, tail uint32
-}
-
-func (r *requestRing) at(i uint32) *request { return &r.slots[i&uint32(len(r.slots)-1)] }
-
-// spare returns the slot after the last request. Pointers to other slots become invalid.
-func (r *requestRing) spare() *request {
-	if int(r.tail-r.head) == len(r.slots) {
-		r.grow()
-	}
-	return r.at(r.tail)
-}
-
-func (r *requestRing) grow() {
-	old := *r
-	r.slots = make([]request, max(1, 2*len(r.slots)))
-	for i := r.head; i != r.tail; i++ {
-		*r.at(i) = *old.at(i)
-	}
 }

@@ -18,7 +18,7 @@ const (
 // taken from the queue and waits to start.
 type requester struct {
 	qp      *QP
-	ring    requestRing
+	ring    fifo[request]
 	started uint32
 	current uint32 // The request that next belongs to.
 
@@ -27,18 +27,20 @@ type requester struct {
 	sent     seq // The first PSN never sent.
 	assigned seq // The first PSN not given to a request.
 
-	answersDue uint8 // READs and atomics started and not complete.
+	parts fifo[part] // The READ and atomic requests that have been sent and not fully answered.
+
 	retries    uint8
 	rnrRetries uint8
 	blocked    bool // There may be work that a response or the timer lets proceed.
 	draining   bool
 	rnrWait    bool // The deadline ends the wait after an RNR NAK, not that for an ACK.
 	rewound    bool // A lost response has been asked for again, and has not come yet.
+	timedOut   bool // The ACK timer has expired, and the peer has not answered since.
 	deadline   Time
 
 	unasked   seq  // Packets sent since the last that asked for an ACK.
 	throttled bool // The owner wants no new packets.
-	heldBack  bool // That has stopped one.
+	heldBack  bool // The throttle has stopped a packet.
 	recovery
 	congestion congestion
 
@@ -58,7 +60,11 @@ func (r *requester) stopped() bool { return r.qp.attr.State == ib.StateError }
 func (r *requester) startAt(s seq) { r.unacked, r.next, r.sent, r.assigned = s, s, s, s }
 
 func (r *requester) transmit(now Time, b []byte) int {
-	if r.left > 0 {
+	if r.congestion.spacer.mustWait(now) {
+		r.noteSpaced()
+		return 0
+	}
+	if r.repairLeft > 0 {
 		if n := r.transmitRepair(now, b); n > 0 {
 			return n
 		}
@@ -80,15 +86,20 @@ func (r *requester) transmit(now Time, b []byte) int {
 			r.retireFinished()
 			continue
 		}
-		// The owner pauses a QP only where an ACK is sure to come for all that it has sent.
-		if r.heldBack = r.throttled && r.unasked == 0; r.heldBack {
-			return 0
-		}
 		end := r.next + 1
 		if w.op.class == classAnswered {
-			end = w.end
+			end = r.nextPartEnd(w)
 		}
-		ask := end == w.end || r.unasked+1 >= r.congestion.askEvery()
+		if end == r.next {
+			r.blocked = true
+			return 0
+		}
+		// The owner pauses a QP only where an ACK is sure to come for all that it has sent.
+		r.heldBack = r.throttled && r.unasked == 0
+		if r.heldBack {
+			return 0
+		}
+		ask := end == w.end || w.op.class == classAnswered || r.congestion.wantsFirstSample() || r.unasked+1 >= r.congestion.askEvery()
 		n := r.encode(w, r.next, end, ask, b)
 		if n == 0 {
 			r.abandonUnreadable(w)
@@ -100,10 +111,27 @@ func (r *requester) transmit(now Time, b []byte) int {
 	return 0
 }
 
+// noteSpaced follows a pause for the spacer, whose pace comes from the window. So the window counts
+// as the limit, provided that a good part of it is in use.
+func (r *requester) noteSpaced() {
+	if c := &r.congestion; r.next-r.unacked > c.window-c.window/4 {
+		c.limitedUntil = r.next
+	}
+}
+
+// ringFull bounds the requests in progress, some of which may take no PSN.
+func (r *requester) ringFull() bool {
+	return seq(r.current-r.ring.head) >= max(r.congestion.window, baseWindow)
+}
+
 // due returns the request to send a packet of, starting a new one if need be, or nil.
 func (r *requester) due() *request {
-	r.blocked = r.rnrWait || r.next-r.unacked >= r.congestion.window && r.unasked < r.next-r.unacked ||
-		r.current-r.ring.head >= maxWindow || r.discards && r.episode == repairing && r.unacked < r.fixed
+	outstanding := r.next - r.unacked
+	windowFull := outstanding >= r.congestion.window && r.unasked < outstanding
+	if windowFull {
+		r.congestion.limitedUntil = r.next
+	}
+	r.blocked = windowFull || r.rnrWait || r.ringFull() || r.discards && r.episode == repairing && r.unacked < r.repairedTo
 	if r.blocked {
 		return nil
 	}
@@ -138,7 +166,8 @@ func (r *requester) start() bool {
 		return false
 	}
 	w := r.ring.at(r.started)
-	if r.blocked = !w.failed() && r.mustWait(w); r.blocked {
+	r.blocked = !w.failed() && r.mustWait(w)
+	if r.blocked {
 		return false
 	}
 	w.first = r.assigned
@@ -154,9 +183,6 @@ func (r *requester) start() bool {
 		r.assigned++
 	default:
 		r.assigned += qp.packets(w.length)
-		if w.op.class == classAnswered {
-			r.answersDue++
-		}
 	}
 	w.end = r.assigned
 	r.started++
@@ -165,7 +191,7 @@ func (r *requester) start() bool {
 
 func (r *requester) mustWait(w *request) bool {
 	if w.Flags&ib.SendFence != 0 {
-		if r.answersDue > 0 || w.Op == ib.OpLocalInvalidate && r.ring.head != r.started {
+		if r.parts.len() > 0 || w.Op == ib.OpLocalInvalidate && r.ring.head != r.started {
 			return true
 		}
 	}
@@ -173,7 +199,8 @@ func (r *requester) mustWait(w *request) bool {
 		return false
 	}
 	// A responder can tell a duplicate from a new request only within half of all PSNs.
-	return r.answersDue >= r.qp.attr.MaxReads || r.assigned+r.qp.packets(w.length)-r.unacked > 1<<23
+	ambiguous := !r.selective() && r.assigned+r.qp.packets(w.length)-r.unacked > 1<<23
+	return r.parts.len() >= int(r.qp.attr.MaxReads) || ambiguous
 }
 
 func (r *requester) runLocal(w *request) (ib.Status, ib.Cause) {
@@ -199,7 +226,8 @@ func (r *requester) encode(w *request, at, end seq, ask bool, b []byte) int {
 	n, last := w.length-offset, true
 	switch {
 	case w.op.fetches:
-		if n = 0; end < w.end {
+		n = 0
+		if end < w.end {
 			p.Length = uint32(end-at) << qp.mtuShift
 		}
 	case w.end-w.first == 1:
@@ -231,7 +259,8 @@ func (r *requester) encode(w *request, at, end seq, ask bool, b []byte) int {
 // advance accounts for the packet of w that has just been written.
 func (r *requester) advance(now Time, w *request, end seq, asked bool) {
 	at := r.next
-	if r.next = end; end == w.end {
+	r.next = end
+	if end == w.end {
 		r.current++
 	}
 	if !r.qp.reliable {
@@ -239,12 +268,17 @@ func (r *requester) advance(now Time, w *request, end seq, asked bool) {
 		r.retireFinished()
 		return
 	}
-	if r.unasked++; asked {
+	if w.op.class == classAnswered {
+		r.notePart(at, end)
+	}
+	r.congestion.spacer.sent(now, end-at)
+	r.unasked++
+	if asked {
 		r.unasked = 0
 	}
 	if at < r.sent {
 		r.countResent()
-	} else if asked || r.congestion.smoothed == 0 {
+	} else if asked {
 		r.congestion.startSample(now, at, true)
 	}
 	r.sent = max(r.sent, end)
@@ -263,12 +297,14 @@ func (r *requester) countResent() {
 
 // expectsAnswer reports whether a packet that asks for one is outstanding. A long message that is
 // being paced, or waits for its turn, may have none.
-func (r *requester) expectsAnswer() bool { return r.next-r.unacked > r.unasked || r.unacked < r.fixed }
+func (r *requester) expectsAnswer() bool {
+	return r.next-r.unacked > r.unasked || r.unacked < r.repairedTo
+}
 
 func (r *requester) startTimer(now Time) {
 	r.deadline = Never
 	if r.qp.attr.Timeout != 0 && r.expectsAnswer() {
-		r.deadline = now.Add(ackTimeout(r.qp.attr.Timeout))
+		r.deadline = now.Add(r.congestion.stretch(ackTimeout(r.qp.attr.Timeout)))
 	}
 }
 
@@ -289,9 +325,6 @@ func (r *requester) retireFinished() {
 		}
 		if w.end > r.unacked {
 			return
-		}
-		if w.op.class == classAnswered {
-			r.answersDue--
 		}
 		if r.current == r.ring.head {
 			r.current++
@@ -354,7 +387,8 @@ func (r *requester) flush() {
 	}
 	r.started, r.current = r.ring.tail, r.ring.tail
 	r.startAt(r.sent)
-	r.answersDue, r.deadline = 0, Never
+	r.parts.head, r.deadline = r.parts.tail, Never
+	r.congestion.spacer = spacer{}
 	r.forgetEarly()
 	r.blocked, r.draining, r.rnrWait = false, false, false
 }

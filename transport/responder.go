@@ -12,21 +12,21 @@ type responder struct {
 	expected seq
 	msn      ib.MSN
 
-	established bool
-	silent      bool  // A NAK has named the expected PSN. Another would only rewind the requester again.
-	notReady    bool  // That was an RNR NAK, after which everything comes again.
-	doomed      fault // A fatal error, waiting for earlier replies to leave.
+	established  bool
+	nakSent      bool  // A NAK has named the expected PSN. Another would only rewind the requester again.
+	notReady     bool  // That was an RNR NAK, after which everything comes again.
+	pendingFault fault // A fatal error, waiting for earlier replies to leave.
 
 	// The message that is partly received.
-	open      wire.Traits // Send, Write or 0.
-	offset    uint32
-	target    ib.SGE // The range of a WRITE.
-	srq       ib.SRQN
-	queue     ReceiveQueue
-	memory    Memory
-	holding   bool // receive has been taken from queue and not completed.
-	receive   ReceiveRequest
-	receiveOp ib.CompletionOp
+	open       wire.Traits // Send, Write or 0.
+	offset     uint32
+	target     ib.SGE // The range of a WRITE.
+	srq        ib.SRQN
+	queue      ReceiveQueue
+	memory     Memory
+	hasReceive bool // receive has been taken from queue and not completed.
+	receive    ReceiveRequest
+	receiveOp  ib.CompletionOp
 
 	early     stash // Requests that arrived after a gap.
 	resending bool  // A NAK has left for one of the gaps between them, so the peer may be going back N.
@@ -72,13 +72,13 @@ func (f fault) occurred() bool { return f.cause != ib.CauseNone }
 // handle takes a request on a reliable QP.
 func (r *responder) handle(now Time, p *wire.Packet) {
 	switch ahead := p.PSN.Sub(r.expected.psn()); {
-	case r.doomed.occurred():
+	case r.pendingFault.occurred():
 		r.qp.count(droppedAfterNAK)
 	case ahead == 0:
 		r.accept(now, p)
 	case ahead < 0:
 		r.qp.count(duplicateRequests)
-		r.answerDuplicate(r.expected+seq(ahead), p)
+		r.answerDuplicate(now, r.expected+seq(ahead), p)
 	default:
 		r.keep(r.expected+seq(ahead), p)
 	}
@@ -87,9 +87,9 @@ func (r *responder) handle(now Time, p *wire.Packet) {
 // keep takes a packet from beyond a gap.
 func (r *responder) keep(s seq, p *wire.Packet) {
 	cfg := &r.qp.cfg
-	kept := cfg.Recovery != nil && !r.notReady && s-r.expected <= maxAhead && r.early.add(cfg, s, p)
+	kept := cfg.Recovery != nil && !r.notReady && r.early.reaches(r.expected, s) && r.early.add(cfg, s, p)
 	switch {
-	case !r.silent:
+	case !r.nakSent:
 		r.qp.count(outOfSequenceRequests)
 		r.sendNAK(wire.NAKSequence)
 	case !kept:
@@ -100,9 +100,9 @@ func (r *responder) keep(s seq, p *wire.Packet) {
 // accept takes the packet with the expected PSN, and then those that were kept behind it.
 func (r *responder) accept(now Time, p *wire.Packet) {
 	r.noteEstablished()
-	if r.silent {
+	if r.nakSent {
 		r.resending = r.resending || r.ack.nak == 0
-		r.silent, r.notReady = false, false
+		r.nakSent, r.notReady = false, false
 		r.ack.cancelNAK()
 	}
 	if !r.advance(now, p) || r.early.empty() {
@@ -152,7 +152,8 @@ func (r *responder) advance(now Time, p *wire.Packet) bool {
 	case !f.occurred():
 		if p.Opcode.Is(wire.Send | wire.Write) {
 			r.ack.cover(now, r.expected, p)
-			if r.expected++; p.Opcode.Is(wire.Last) && !p.Opcode.Is(wire.First) {
+			r.expected++
+			if p.Opcode.Is(wire.Last) && !p.Opcode.Is(wire.First) {
 				r.longEnd = r.expected
 			}
 		}
@@ -161,8 +162,8 @@ func (r *responder) advance(now Time, p *wire.Packet) bool {
 		r.notReady = true
 		r.sendNAK(wire.RNR | wire.Syndrome(r.qp.attr.MinRNRTimer))
 	default:
-		r.doomed = f
-		r.failIfDoomed()
+		r.pendingFault = f
+		r.raisePendingFault()
 	}
 	r.qp.cfg.Counters.n[droppedAfterNAK] += uint64(r.early.clear(r.qp.cfg.Recovery))
 	return false
@@ -178,16 +179,16 @@ func (r *responder) noteEstablished() {
 }
 
 func (r *responder) sendNAK(s wire.Syndrome) {
-	r.silent = true
+	r.nakSent = true
 	r.ack.refuse(r.expected, s)
 }
 
 // answerDuplicate answers a packet again without executing it, and touches nothing that belongs
 // to new requests.
-func (r *responder) answerDuplicate(s seq, p *wire.Packet) {
+func (r *responder) answerDuplicate(now Time, s seq, p *wire.Packet) {
 	switch {
 	case p.Opcode.Is(wire.Read | wire.Atomic):
-		if !r.replies.replay(r.qp, s, p) {
+		if !r.replies.replay(r.qp, now, s, p) {
 			r.qp.count(unanswerableDuplicates)
 		}
 	case !p.AckReq, r.qp.cfg.Recovery != nil && r.replies.withholdsACK(s):
@@ -205,9 +206,9 @@ func (r *responder) answerDuplicate(s seq, p *wire.Packet) {
 	}
 }
 
-// failIfDoomed carries out a fatal error once the requests before it have all been answered.
-func (r *responder) failIfDoomed() {
-	if f := r.doomed; f.occurred() && !r.replies.pending() {
+// raisePendingFault carries out a fatal error once the requests before it have all been answered.
+func (r *responder) raisePendingFault() {
+	if f := r.pendingFault; f.occurred() && !r.replies.pending() {
 		r.fail(f)
 		r.ack.refuse(r.expected, f.nak)
 	}
@@ -227,7 +228,7 @@ func (r *responder) fail(f fault) {
 		qp.count(refusedRequests)
 	}
 	qp.enterError(f.cause)
-	if r.holding && f.status != ib.StatusFlushed {
+	if r.hasReceive && f.status != ib.StatusFlushed {
 		qp.count(failedReceives)
 		r.failReceive(f.status)
 	} else {
@@ -245,13 +246,13 @@ func (r *responder) stop() {
 	}
 	r.replies.clear()
 	r.early.clear(r.qp.cfg.Recovery)
-	r.doomed, r.open = fault{}, 0
+	r.pendingFault, r.open = fault{}, 0
 }
 
 // flush ends the receive in use and those of the QP's own queue.
 func (r *responder) flush() {
 	own := r.qp.cfg.Recv != nil && !r.qp.cfg.Shared
-	for i := 0; i <= MaxQueueDepth && (r.holding || own && r.takeReceive(ib.CompletedRecv)); i++ {
+	for i := 0; i <= MaxQueueDepth && (r.hasReceive || own && r.takeReceive(ib.CompletedRecv)); i++ {
 		r.qp.count(flushedReceives)
 		r.failReceive(ib.StatusFlushed)
 	}
@@ -259,9 +260,9 @@ func (r *responder) flush() {
 
 // takeReceive makes sure that a receive is held. One that UC left half filled is used again.
 func (r *responder) takeReceive(op ib.CompletionOp) bool {
-	r.holding = r.holding || r.queue.Next(&r.receive)
+	r.hasReceive = r.hasReceive || r.queue.Next(&r.receive)
 	r.receiveOp = op
-	return r.holding
+	return r.hasReceive
 }
 
 func (r *responder) failReceive(status ib.Status) {
@@ -276,17 +277,20 @@ func (r *responder) completeReceive() {
 	if r.qp.service == wire.XRC {
 		c.SrcQP = ib.QPN(r.srq)
 	}
-	r.holding = false
+	r.hasReceive = false
 	r.queue.Complete(c)
 }
 
 func (r *responder) hasOutput() bool { return r.ack.ready || r.replies.pending() }
 
 // transmit writes the next response. They leave in PSN order, so the ACK comes last.
-func (r *responder) transmit(b []byte) int {
+func (r *responder) transmit(now Time, b []byte) int {
 	if r.replies.pending() {
-		n := r.transmitReply(b)
-		r.failIfDoomed()
+		if r.replies.pacer.mustWait(now) {
+			return 0
+		}
+		n := r.transmitReply(now, b)
+		r.raisePendingFault()
 		if n > 0 || !r.ack.ready {
 			return n
 		}

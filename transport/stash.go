@@ -2,8 +2,9 @@ package transport
 
 import "github.com/rxed/rxed/transport/wire"
 
-// maxAhead is how far beyond a gap packets are kept, in PSNs.
-const maxAhead = 2 * maxWindow
+// maxGap is the longest run of missing PSNs beyond which packets are kept. So a stash reaches as far
+// as the peer's window does, and a stray packet takes no buffer.
+const maxGap = 2 * baseWindow
 
 // A Pool lends QPs the buffers for packets that arrive after a gap. QPs with one owner share one.
 // It allocates buffers as they are first needed.
@@ -26,9 +27,10 @@ type kept struct {
 	data   [4096]byte
 }
 
-// get returns a buffer. If all are lent it empties some stash, since a QP whose peer has gone
-// would never give its buffers back. That QP then recovers as if it had kept nothing.
-func (p *Pool) get(c *Counters) *kept {
+// get returns a buffer for a stash. If all are lent it empties some other stash, since a QP whose
+// peer has gone would never give its buffers back. That QP then recovers as if it had kept nothing.
+// If the choice falls on the stash that asks, get returns nil: its oldest packets are worth most.
+func (p *Pool) get(s *stash, c *Counters) *kept {
 	switch {
 	case p.free != nil:
 	case len(p.all) < p.limit:
@@ -36,39 +38,61 @@ func (p *Pool) get(c *Counters) *kept {
 		p.all = append(p.all, p.free)
 	default:
 		p.victim = (p.victim + 1) % len(p.all)
-		c.n[evictedPackets] += uint64(p.all[p.victim].owner.clear(p))
+		owner := p.all[p.victim].owner
+		if owner == s {
+			c.n[evictedPackets]++
+			return nil
+		}
+		c.n[evictedPackets] += uint64(owner.clear(p))
 	}
 	k := p.free
 	p.free = k.next
 	return k
 }
 
-// A stash holds packets that came early, in PSN order.
-type stash struct{ first, last *kept }
+// A stash is a list of packets that came early, in PSN order.
+type stash struct {
+	first, last *kept
+	finger      *kept // Where the last search ended, or nil. Resent packets come in order too.
+}
 
 func (s *stash) empty() bool { return s.first == nil }
 
-// add keeps a copy of a packet, and reports whether it did. It has no use for a second copy.
-func (s *stash) add(cfg *Config, at seq, p *wire.Packet) bool {
-	if len(p.Payload) > len(kept{}.data) {
-		return false
-	}
-	pool := cfg.Recovery
-	k := pool.get(cfg.Counters)
+// reaches reports whether the PSN at is near enough to keep, while the PSN missing is waited for.
+func (s *stash) reaches(missing, at seq) bool {
+	return at-missing <= maxGap || s.last != nil && at-s.last.seq <= maxGap
+}
+
+// linkTo returns the link that leads to the first packet at or after a PSN.
+func (s *stash) linkTo(at seq) **kept {
 	link := &s.first
-	if s.last != nil && s.last.seq < at {
-		link = &s.last.next
+	switch {
+	case s.last != nil && s.last.seq < at:
+		return &s.last.next
+	case s.finger != nil && s.finger.seq < at:
+		link = &s.finger.next
 	}
 	for *link != nil && (*link).seq < at {
-		link = &(*link).next
+		s.finger = *link
+		link = &s.finger.next
 	}
-	if *link != nil && (*link).seq == at {
-		k.next, pool.free = pool.free, k
+	return link
+}
+
+// add keeps a copy of a packet, and reports whether it did. It has no use for a second copy.
+func (s *stash) add(cfg *Config, at seq, p *wire.Packet) bool {
+	link := s.linkTo(at)
+	if len(p.Payload) > len(kept{}.data) || *link != nil && (*link).seq == at {
+		return false
+	}
+	k := cfg.Recovery.get(s, cfg.Counters)
+	if k == nil {
 		return false
 	}
 	k.owner, k.seq, k.packet = s, at, *p
 	k.packet.Payload = k.data[:copy(k.data[:], p.Payload)]
-	if k.next, *link = *link, k; k.next == nil {
+	k.next, *link = *link, k
+	if k.next == nil {
 		s.last = k
 	}
 	cfg.Counters.n[keptPackets]++
@@ -88,7 +112,11 @@ func (s *stash) take(pool *Pool, at seq) *wire.Packet {
 
 func (s *stash) pop(pool *Pool) *kept {
 	k := s.first
-	if s.first = k.next; s.first == nil {
+	s.first = k.next
+	if s.finger == k {
+		s.finger = nil
+	}
+	if s.first == nil {
 		s.last = nil
 	}
 	k.owner, k.next, pool.free = nil, pool.free, k

@@ -2,6 +2,7 @@ package sim_test
 
 import (
 	"fmt"
+	"maps"
 	"testing"
 	"time"
 
@@ -16,9 +17,30 @@ const goodputSeed = 1
 
 // A flow keeps a QP's send queue full.
 type flow struct {
-	from *sim.Endpoint
-	sink *sim.Region
+	from, to *sim.Endpoint
+	sink     *sim.Region
 }
+
+// counters returns what the two ends have counted, added up.
+func (f flow) counters() map[string]uint64 {
+	sums := f.from.Counters()
+	for name, n := range f.to.Counters() {
+		sums[name] += n
+	}
+	maps.DeleteFunc(sums, func(_ string, n uint64) bool { return n == 0 })
+	return sums
+}
+
+type flowSetup struct {
+	transport.Attr
+	posted int // Requests that are kept in the send queue.
+}
+
+type flowOption func(*flowSetup)
+
+func withMTU(m ib.MTU) flowOption  { return func(s *flowSetup) { s.MTU = m } }
+func withDepth(n uint8) flowOption { return func(s *flowSetup) { s.MaxReads, s.MaxPeerReads = n, n } }
+func withPosted(n int) flowOption  { return func(s *flowSetup) { s.posted = n } }
 
 func recovering() *sim.Network {
 	n := sim.New(goodputSeed)
@@ -26,12 +48,15 @@ func recovering() *sim.Network {
 	return n
 }
 
-func startFlow(t *testing.T, from, to *sim.Host, op ib.Op, size uint32) flow {
+func startFlow(t *testing.T, from, to *sim.Host, op ib.Op, size uint32, options ...flowOption) flow {
 	t.Helper()
 	a, b := from.NewEndpoint(ib.RC), to.NewEndpoint(ib.RC)
-	attr := sim.DefaultAttr()
-	attr.MTU, attr.Timeout, attr.MaxReads, attr.MaxPeerReads = 4096, 14, 16, 16
-	if err := sim.Connect(a, b, attr); err != nil {
+	setup := flowSetup{sim.DefaultAttr(), 32}
+	setup.MTU, setup.Timeout = 4096, 14
+	for _, adjust := range options {
+		adjust(&setup)
+	}
+	if err := sim.Connect(a, b, setup.Attr); err != nil {
 		t.Fatal(err)
 	}
 	local, remote := from.Memory.RegisterVirtual(size), to.Memory.RegisterVirtual(size)
@@ -42,13 +67,13 @@ func startFlow(t *testing.T, from, to *sim.Host, op ib.Op, size uint32) flow {
 		}
 		a.PostSend(request)
 	}
-	for range 32 {
+	for range setup.posted {
 		a.PostSend(request)
 	}
 	if op == ib.OpRead {
-		return flow{a, local}
+		return flow{a, b, local}
 	}
-	return flow{a, remote}
+	return flow{a, b, remote}
 }
 
 // measure returns the flows' share of a link together, and Jain's index of their fairness.

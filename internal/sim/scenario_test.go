@@ -183,6 +183,14 @@ func (b buffer) bytes() (data []byte) {
 	return data
 }
 
+// stored returns how many bytes have been written to the buffer.
+func (b buffer) stored() (n int) {
+	for _, r := range b {
+		n += int(r.Stored)
+	}
+	return n
+}
+
 func (b buffer) revoke(m *sim.Memory) {
 	for _, r := range b {
 		m.Revoke(r.Key)

@@ -26,10 +26,17 @@ type stream struct {
 	arrivals []*job // The jobs that take a receive and have not yet.
 	checked  int    // Jobs seen to be complete.
 	packets  int    // PSNs given to jobs.
+	requests []span // The messages on the wire so far, in which a READ may be several.
 
 	word    *sim.Region // The target of all its atomics,
 	value   uint64      // and what they leave there.
 	windows []ib.Key    // Bound and not yet invalidated.
+}
+
+// A span is the PSNs of a message on the wire, counted from the stream's first.
+type span struct {
+	first, end int
+	answered   bool
 }
 
 // A job is a request with what it should do.
@@ -140,7 +147,7 @@ func (s *stream) planTransfer(j *job) {
 // planMessage gives a job its PSNs and its local buffer.
 func (s *stream) planMessage(j *job) {
 	j.first = s.packets
-	s.packets += max(1, (len(j.data)+int(s.attr.MTU)-1)/int(s.attr.MTU))
+	s.packets += s.packetsFor(len(j.data))
 	j.end, s.messages = s.packets, append(s.messages, j)
 	fetches := j.answered() && j.Op != ib.OpAtomicWrite
 	if !fetches && len(j.data) < 600 && s.oneIn(2) {
@@ -231,29 +238,62 @@ func (s *stream) arrivalOf(j *job, id uint64) transport.Completion {
 	return c
 }
 
-// messagesBefore returns how many messages lie wholly before a PSN, which is also the index of
-// the message that has it.
+// messagesBefore returns how many messages on the wire lie wholly before a PSN, which is also the
+// index of the message that has it.
 func (s *stream) messagesBefore(psn ib.PSN) int {
 	n := psn.Sub(s.attr.SendPSN)
-	return sort.Search(len(s.messages), func(i int) bool { return s.messages[i].end > n })
+	return sort.Search(len(s.requests), func(i int) bool { return s.requests[i].end > n })
 }
 
-// sawRequest checks that a packet respects fences and the depth of READs.
+// sawRequest checks that a packet respects fences, and the bounds with which a READ was first sent.
 func (s *stream) sawRequest(p *wire.Packet) {
-	j, retired := s.messages[s.messagesBefore(p.PSN)], s.from.Sends.Retired
+	at, retired := p.PSN.Sub(s.attr.SendPSN), s.from.Sends.Retired
+	j := s.messages[sort.Search(len(s.messages), func(i int) bool { return s.messages[i].end > at })]
 	if int(j.ID) < retired {
 		s.failf("QP %d sent PSN %#x of request %d, which is complete", s.from.QPN, p.PSN, j.ID)
 	}
+	if j.Flags&ib.SendFence != 0 && slices.ContainsFunc(s.jobs[retired:j.ID], (*job).answered) {
+		s.failf("QP %d sent the fenced %v %d with READs or atomics outstanding", s.from.QPN, j.Op, j.ID)
+	}
+	sent := span{j.first, j.end, j.answered()}
+	if j.Op == ib.OpRead {
+		sent.first, sent.end = at, at+s.packetsFor(int(p.Length))
+	}
+	i := s.messagesBefore(p.PSN)
+	if i == len(s.requests) {
+		s.requests = append(s.requests, sent)
+		s.checkDepth(j)
+	}
+	// The start of a READ may be repeated alone only if the peer has executed all of it.
+	executed := s.to.Snapshot().RecvPSN.Sub(p.PSN) > 0
+	if first := s.requests[i]; sent.end > min(first.end, j.end) || sent != first && !executed {
+		s.failf("QP %d asked for the PSNs %v, and at first for %v", s.from.QPN, sent, first)
+	}
+}
+
+// checkDepth counts the READ and atomic requests that have not been answered in full, after the
+// first sending of one that belongs to j.
+func (s *stream) checkDepth(j *job) {
+	if !j.answered() {
+		return
+	}
+	oldest := s.messages[sort.Search(len(s.messages), func(i int) bool { return int(s.messages[i].ID) >= s.from.Sends.Retired })]
+	arrived := oldest.first
+	if oldest.Op == ib.OpRead {
+		arrived += oldest.local.stored() / int(s.attr.MTU)
+	}
 	due := 0
-	for _, earlier := range s.jobs[retired:j.ID] {
-		if earlier.answered() {
+	for _, r := range s.requests[s.messagesBefore(s.attr.SendPSN.Add(arrived)):] {
+		if r.answered {
 			due++
 		}
 	}
-	if j.Flags&ib.SendFence != 0 && due > 0 || j.answered() && due >= int(s.attr.MaxReads) {
-		s.failf("QP %d sent %v %d with %d READs and atomics outstanding", s.from.QPN, j.Op, j.ID, due)
+	if due > int(s.attr.MaxReads) {
+		s.failf("QP %d sent %v %d as one of %d READs and atomics outstanding", s.from.QPN, j.Op, j.ID, due)
 	}
 }
+
+func (s *stream) packetsFor(size int) int { return max(1, (size+int(s.attr.MTU)-1)/int(s.attr.MTU)) }
 
 // sawResponse checks the MSN (IBA C9-148), and that nothing is acknowledged before it is done.
 func (s *stream) sawResponse(p *wire.Packet) {
@@ -280,8 +320,8 @@ func (s *stream) checkEnd() {
 		s.failf("the atomics of QP %d left %#x, want %#x", s.from.QPN, got, s.value)
 	}
 	end := s.attr.SendPSN.Add(s.packets)
-	if from, to := s.from.Snapshot(), s.to.Snapshot(); from.SendPSN != end || to.RecvPSN != end || int(to.MSN) != len(s.messages) {
-		s.failf("after %d messages up to PSN %#x the ends are %+v and %+v", len(s.messages), end, from, to)
+	if from, to := s.from.Snapshot(), s.to.Snapshot(); from.SendPSN != end || to.RecvPSN != end || int(to.MSN) != len(s.requests) {
+		s.failf("after %d messages up to PSN %#x the ends are %+v and %+v", len(s.requests), end, from, to)
 	}
 	for _, e := range []*sim.Endpoint{s.from, s.to} {
 		if e.State != ib.StateRTS || len(e.Events) > 0 || e.Deadline() != transport.Never || e.ACKDeadline() != transport.Never {

@@ -1,0 +1,89 @@
+package transport
+
+import "time"
+
+const (
+	// The rate of responses rises once in each period, which is kept between these bounds.
+	minRisePeriod = 200 * time.Microsecond
+	maxRisePeriod = 20 * time.Millisecond
+	// Between responses there is at most slowestReplies. Below fastestReplies they are not spaced.
+	slowestReplies = 10 * time.Millisecond
+	fastestReplies = 100 * time.Nanosecond
+	// probeLag is how many responses may have left after the one that a mere probe asks for.
+	probeLag = 2
+)
+
+// A replyPacer slows READ responses down for a peer that asks for more than the path can carry.
+//
+// Responses are not acknowledged, but a repeated request says that all before its PSN has arrived.
+// The lag is how many responses had left from that PSN on. If losses are less than two lags apart,
+// a queue is overflowing, and the responder falls to the rate at which responses have been arriving.
+// While no request is repeated the rate rises, faster and faster.
+type replyPacer struct {
+	spacer
+	high     seq // The PSN after the latest response, not counting holes that were filled.
+	cutUntil seq // Holes before it date from before the last cut.
+
+	arrived   seq           // The PSN of the last loss,
+	arrivedAt Time          // when the peer reported it,
+	took      time.Duration // and how long it had taken to get there.
+	lossGap   seq           // The mean number of PSNs between losses.
+
+	period time.Duration
+	riseAt Time
+	rises  int
+}
+
+// repeated takes a request that asks for y again from the PSN s on: for all the rest, or for a hole.
+func (p *replyPacer) repeated(now Time, y *reply, s seq, rest bool) {
+	lag, length := p.high-s, y.end-y.first
+	if rest {
+		p.high = min(p.high, s)
+	}
+	switch {
+	case length <= maxWholeRead, lag > length+baseWindow: // The peer asks in parts, under a window.
+	case lag <= probeLag, y.rest.next == y.rest.from, s < y.rest.from, s < p.arrived:
+	case !rest && s < p.cutUntil:
+	case s == p.arrived && now.Sub(p.arrivedAt) < p.took: // The answer may still be in the queue.
+	default:
+		p.lost(now, s, lag, &y.rest)
+	}
+}
+
+// lost takes the loss of the response s, which belongs to a span.
+func (p *replyPacer) lost(now Time, s, lag seq, in *span) {
+	took := max(now.Sub(in.startedAt), 1)
+	interval := float64(took) / float64(max(s-in.from, 1))
+	gap := s - in.from
+	if p.arrivedAt != 0 {
+		interval = min(interval, float64(now.Sub(p.arrivedAt))/float64(max(s-p.arrived, 1)))
+		gap = (p.lossGap + min(s-p.arrived, 8*lag)) / 2
+	}
+	p.arrived, p.arrivedAt, p.took, p.lossGap = s, now, took, gap
+	if gap < 2*lag {
+		if p.interval != 0 {
+			interval = max(p.interval, min(interval, 2*p.interval))
+		}
+		p.interval, p.cutUntil = min(interval, float64(slowestReplies)), p.high
+		p.period, p.rises = min(max(took, minRisePeriod), maxRisePeriod), 0
+		p.riseAt = now.Add(p.period)
+	}
+	// A short pause makes room in the queue for the response that the peer is waiting for.
+	p.sendAt = max(p.sendAt, now.Add(min(p.period, time.Duration(float64(lag)/8*p.interval))))
+}
+
+// sentReply accounts for a response.
+func (p *replyPacer) sentReply(now Time) {
+	if p.interval == 0 {
+		return
+	}
+	p.charge(now, 1)
+	if now < p.riseAt {
+		return
+	}
+	p.rises, p.riseAt = min(p.rises+1, 32), now.Add(p.period)
+	p.interval /= 1 + float64(p.rises*p.rises)/2048
+	if p.interval < float64(fastestReplies) {
+		p.spacer = spacer{}
+	}
+}
