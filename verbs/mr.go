@@ -16,11 +16,12 @@ import (
 // An MR is a memory region: bytes that work requests, and with the right access peers, can name.
 type MR struct {
 	ref
-	bytes     []byte
-	allocated bool
-	pinner    runtime.Pinner
+	bytes      atomic.Pointer[[]byte] // Nil once it is closed.
+	allocated  bool
+	allocation *allocation // What the bytes are part of, or nil if they are not from AllocMR.
+	pinner     runtime.Pinner
 
-	mu   sync.Mutex // Orders re-registrations.
+	mu   sync.Mutex // Orders re-registrations and the end.
 	key  atomic.Uint32
 	addr atomic.Uint64
 }
@@ -36,7 +37,7 @@ func (r Remote) Add(n int) Remote { return Remote{r.Addr + uint64(n), r.Key} }
 
 // AllocMR makes a region of new, zeroed memory that the device maps too. This is the fast kind:
 // the device reaches it without a system call. It is not Go memory, so it must hold no pointers,
-// and its bytes must not be touched after Close.
+// and its bytes must not be touched after Close: see [MR.Close].
 func (pd *PD) AllocMR(size int, access Access) (*MR, error) {
 	const operation = "allocate MR"
 	if size <= 0 {
@@ -47,7 +48,13 @@ func (pd *PD) AllocMR(size int, access Access) (*MR, error) {
 		return nil, pd.dev.wrap(operation, err)
 	}
 	defer abi.CloseAll(fd)
-	return pd.register(operation, &MR{bytes: bytes, allocated: true}, access, fd)
+	mr := &MR{allocated: true}
+	if err := pd.register(mr, bytes, access, fd); err != nil {
+		abi.Unmap(bytes) // The program has never seen them.
+		return nil, pd.dev.wrap(operation, err)
+	}
+	mr.allocation = allocations.add(bytes)
+	return adopt(pd.dev, mr.handle, mr)
 }
 
 // RegisterMR makes a region of any memory of this process, which is kept alive and in place until
@@ -58,33 +65,39 @@ func (pd *PD) RegisterMR(bytes []byte, access Access) (*MR, error) {
 	if err := cmp.Or(pd.dev.attachMemory(), prefault(bytes, access)); err != nil {
 		return nil, pd.dev.wrap(operation, err)
 	}
-	mr := &MR{bytes: bytes}
+	mr := &MR{}
 	if len(bytes) > 0 {
 		mr.pinner.Pin(&bytes[0])
+		mr.allocation = allocations.hold(bytes)
 	}
-	return pd.register(operation, mr, access)
+	if err := pd.register(mr, bytes, access); err != nil {
+		mr.free()
+		return nil, pd.dev.wrap(operation, err)
+	}
+	return adopt(pd.dev, mr.handle, mr)
 }
 
-func (pd *PD) register(operation string, mr *MR, access Access, fds ...int) (*MR, error) {
+func (pd *PD) register(mr *MR, bytes []byte, access Access, fds ...int) error {
+	mr.bytes.Store(&bytes)
 	request := mr.describe(pd.handle, access)
 	reply, err := abi.RegisterMR.Do(pd.dev.conn, request, fds...)
 	if err != nil {
-		mr.free()
-		return nil, pd.dev.wrap(operation, err)
+		return err
 	}
 	mr.ref = ref{pd.dev, reply.Handle}
 	mr.key.Store(uint32(reply.Key))
 	mr.addr.Store(request.IOVA)
-	return adopt(pd.dev, reply.Handle, mr)
+	return nil
 }
 
 func (mr *MR) describe(pd abi.Handle, access Access) abi.MRRequest {
-	r := abi.MRRequest{PD: pd, Access: access, Length: uint64(len(mr.bytes))}
+	bytes := mr.Bytes()
+	r := abi.MRRequest{PD: pd, Access: access, Length: uint64(len(bytes))}
 	if !mr.allocated {
-		r.Addr = abi.AddressOf(mr.bytes)
+		r.Addr = abi.AddressOf(bytes)
 	}
 	if access&AccessZeroBased == 0 {
-		r.IOVA = abi.AddressOf(mr.bytes)
+		r.IOVA = abi.AddressOf(bytes)
 	}
 	return r
 }
@@ -133,7 +146,7 @@ func (mr *MR) Reregister(pd *PD, access Access) error {
 	mr.mu.Lock()
 	defer mr.mu.Unlock()
 	if !mr.allocated {
-		if err := prefault(mr.bytes, access); err != nil {
+		if err := prefault(mr.Bytes(), access); err != nil {
 			return mr.explain(operation, err)
 		}
 	}
@@ -146,8 +159,13 @@ func (mr *MR) Reregister(pd *PD, access Access) error {
 	return mr.explain(operation, err)
 }
 
-// Bytes returns the region's memory.
-func (mr *MR) Bytes() []byte { return mr.bytes }
+// Bytes returns the region's memory, or nil once the region or its device is closed.
+func (mr *MR) Bytes() []byte {
+	if bytes := mr.bytes.Load(); bytes != nil {
+		return *bytes
+	}
+	return nil
+}
 
 // Key returns the region's key, which is both its L_Key and its R_Key.
 func (mr *MR) Key() Key { return Key(mr.key.Load()) }
@@ -161,11 +179,24 @@ func (mr *MR) SGE(offset, length int) SGE {
 func (mr *MR) Remote() Remote { return Remote{mr.addr.Load(), mr.Key()} }
 
 // Close deregisters the region. When it returns, the device no longer touches the memory.
-func (mr *MR) Close() error { return mr.destroy("close MR") }
-
-func (mr *MR) free() {
-	if mr.allocated {
-		abi.Unmap(mr.bytes)
+//
+// The memory of [PD.AllocMR] is freed, once any regions that [PD.RegisterMR] has made of it are
+// closed too. A slice of it then faults, until 16,384 more such regions or 64 GiB of them have been
+// closed. Under a limit on address space, that size is a sixteenth of the limit.
+func (mr *MR) Close() error {
+	err := mr.destroy("close MR")
+	if err == nil {
+		mr.free() // Another Close, of the region or of its device, may not have got this far.
 	}
-	mr.pinner.Unpin()
+	return err
+}
+
+// free may be called again, and then waits for the first call.
+func (mr *MR) free() {
+	mr.mu.Lock()
+	defer mr.mu.Unlock()
+	if mr.bytes.Swap(nil) != nil {
+		mr.pinner.Unpin()
+		allocations.release(mr.allocation)
+	}
 }

@@ -9,7 +9,7 @@ import (
 
 // An object is anything that the device has a handle for.
 type object interface {
-	// free releases what the object holds in this process. It is called once.
+	// free releases what the object holds in this process. The device calls it once.
 	free()
 }
 
