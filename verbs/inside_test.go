@@ -23,3 +23,9 @@ func (qp *QP) Stall() (resume func()) {
 		qp.send.mu.Unlock()
 	}
 }
+
+// OverwriteTail changes the device's index, as a stray pointer might.
+func (cq *CQ) OverwriteTail(tail uint32) { cq.ring.Tail.Store(tail) }
+
+// OverwriteRecvHead changes the device's index, as a stray pointer might.
+func (qp *QP) OverwriteRecvHead(head uint32) { qp.recv.ring.Head.Store(head) }

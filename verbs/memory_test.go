@@ -1,6 +1,7 @@
 package verbs_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"os"
 	"syscall"
@@ -104,6 +105,27 @@ func TestWindowOfType2(t *testing.T) {
 	}
 }
 
+func TestABindTakesOnlyTheTagOfItsKey(t *testing.T) {
+	devA, devB := rig.Pair(t)
+	a, b := rig.Connected(t, devA, devB, rig.Options{})
+	bind := func(w *verbs.MW, key verbs.Key) verbs.SendWR {
+		request := bindRequest(key, b.MR.SGE(0, 8), verbs.AccessRemoteWrite)
+		request.Bind.Window = w
+		return request
+	}
+	for _, typ := range []verbs.MWType{verbs.MWType1, verbs.MWType2} {
+		otherKey := rig.Must(b.PD.AllocMW(typ))(t).NextKey()
+		for _, key := range []verbs.Key{0x12, otherKey, 0xffffffff} {
+			w := rig.Must(b.PD.AllocMW(typ))(t)
+			b.Do(bind(w, key))
+			a.Do(writeTo(verbs.Remote{Addr: b.MR.Remote().Addr, Key: w.NextKey()&^0xff | key&0xff}))
+			rig.Check(t, w.Close())
+		}
+	}
+	rig.Refused(t, b.QP.PostSend(bind(rig.Must(a.PD.AllocMW(verbs.MWType2))(t), 0)), verbs.ErrInvalid, "another device")
+	rig.Check(t, b.MR.Close()) // The other windows were never bound.
+}
+
 func TestClosingAQPUnbindsItsWindows(t *testing.T) {
 	devA, devB := rig.Pair(t)
 	a, b := rig.Connected(t, devA, devB, rig.Options{})
@@ -193,13 +215,16 @@ func TestAClosedRegionIsLeftAlone(t *testing.T) {
 			a.Post(verbs.SendWR{Op: verbs.OpWrite, SGEs: a.Range(0, size), Remote: b.MR.Remote()})
 		}
 		a.Done()
+		memory := b.MR.Bytes()
 		rig.Check(t, b.MR.Close())
-		clear(b.MR.Bytes())
+		clear(memory)
 		a.Post(writeTo(b.MR.Remote())) // It fails even if all the others were in time.
 		for c := a.Next(); c.Status != verbs.StatusRemoteAccess; c = a.Next() {
 			rig.Check(t, c.Err())
 		}
-		b.ExpectBytes(0, make([]byte, size))
+		if !bytes.Equal(memory, make([]byte, size)) {
+			t.Error("the device wrote to the memory after Close")
+		}
 	})
 }
 

@@ -29,6 +29,20 @@ type Binding struct {
 	Key    Key    // The window's key from then on, from [MW.NextKey].
 	Range  SGE    // In a region with AccessBindWindow.
 	Access Access // Remote rights, and for type 2 perhaps AccessZeroBased.
+	// Window is the one to bind. Only the low byte of Key counts then, and the rest of the new key is
+	// that of all the window's keys. If it is nil, the window is the one that Key came from.
+	Window *MW
+}
+
+// keyTag is the part of a window's key that a bind chooses. The device finds the window by the rest.
+const keyTag = 0xff
+
+// key returns the window's new key.
+func (b *Binding) key() Key {
+	if b.Window == nil {
+		return b.Key
+	}
+	return Key(b.Window.key.Load())&^keyTag | b.Key&keyTag
 }
 
 // AllocMW makes a window that is not bound.
@@ -46,7 +60,7 @@ func (pd *PD) AllocMW(t MWType) (*MW, error) {
 func (mw *MW) NextKey() Key {
 	for {
 		old := mw.key.Load()
-		if next := old&^0xff | (old+1)&0xff; mw.key.CompareAndSwap(old, next) {
+		if next := old&^keyTag | (old+1)&keyTag; mw.key.CompareAndSwap(old, next) {
 			return Key(next)
 		}
 	}

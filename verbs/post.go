@@ -141,9 +141,11 @@ func (qp *QP) putSend(slot []byte, r *SendWR, index int) error {
 		return invalid(fmt.Sprintf("post: request %d is a datagram without an address handle; set To", index))
 	case qp.config.Type == UD:
 		e.AH, e.Dest, e.QKey = r.To.AH.on(qp.dev), uint32(r.To.QPN), r.To.QKey
+	case r.Op == OpBindWindow && r.Bind.Window != nil && r.Bind.Window.dev != qp.dev:
+		return invalid(fmt.Sprintf("post: request %d binds a window of another device; allocate it in the QP's domain", index))
 	case r.Op == OpBindWindow:
 		b := &r.Bind
-		e.RKey, e.Region, e.RemoteAddr, e.Operand, e.Access = b.Key, b.Range.Key, b.Range.Addr, uint64(b.Range.Length), b.Access
+		e.RKey, e.Region, e.RemoteAddr, e.Operand, e.Access = b.key(), b.Range.Key, b.Range.Addr, uint64(b.Range.Length), b.Access
 	}
 	return nil
 }

@@ -1,12 +1,14 @@
 package dropin
 
 import (
+	"fmt"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/rxed/rxed/internal/testhost"
+	"github.com/rxed/rxed/internal/testhost/rig"
 )
 
 // TestLibrary runs the checks of testdata/checks, which is linked against the system's libraries.
@@ -24,8 +26,32 @@ func TestSanitizedLibrary(t *testing.T) {
 	plain := n.rxe
 	n.rxe = filepath.Join(t.TempDir(), "rxe")
 	testhost.Local.Run(t, "install", plain, n.rxe)
-	buildLibraries(t, n.rxe, "CFLAGS="+strings.Join(flags, " "))
-	runChecks(t, n, compile(t, "cc", "checks", append(flags, "-libverbs", "-lrdmacm")...))
+	// The libraries also call a function of the checks in each basic block, so that those can count work.
+	const counter = "__sanitizer_cov_trace_pc"
+	buildLibraries(t, n.rxe, "CFLAGS=-fsanitize-coverage=trace-pc "+strings.Join(flags, " "), "LDFLAGS=-Wl,--ignore-unresolved-symbol="+counter)
+	checks := compile(t, "cc", "checks", append(flags, "-Wl,--export-dynamic-symbol="+counter, "-libverbs", "-lrdmacm")...)
+	t.Run("discard_work_is_linear", func(t *testing.T) {
+		p := n.Start(t, checks, "discard_work_is_linear")
+		p.Success(t)
+		t.Log(p.Output())
+	})
+	runChecks(t, n, checks)
+}
+
+// BenchmarkDestroyQPs destroys 500 and then 5,000 QPs whose completions wait in one CQ.
+func BenchmarkDestroyQPs(b *testing.B) {
+	n := startNode(b, testhost.Local, 0, "--loopback")
+	checks := compile(b, "cc", "checks", "-libverbs", "-lrdmacm")
+	var few, many float64
+	for b.Loop() {
+		var fewOnce, manyOnce float64
+		rig.Must(fmt.Sscan(n.Start(b, checks, "time_discards").Success(b), &fewOnce, &manyOnce))(b)
+		few, many = few+fewOnce, many+manyOnce
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(few/float64(b.N)/1e6, "ms/500")
+	b.ReportMetric(many/float64(b.N)/1e6, "ms/5000")
+	b.ReportMetric(many/few, "ratio")
 }
 
 // runChecks ends by killing the node's daemon.
@@ -36,7 +62,8 @@ func runChecks(t *testing.T, n node, checks string) {
 		"channel_waits", "async_events", "shared_target", "missing_verbs", "rejection", "destroy_during_event",
 		"arm_within_poll",
 		"fork_within_poll", "fork_within_batch", "fork_during_events",
-		"unmappable_resize", "discard_while_unmapped",
+		"unmappable_resize", "discard_while_unmapped", "discards_keep_order_and_room",
+		"bind_names_window", "extended_bind_names_window", "wallclock_stamps", "impossible_tail",
 	} {
 		t.Run(name, func(t *testing.T) { n.Start(t, checks, name).Success(t) })
 	}

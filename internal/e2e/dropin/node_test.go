@@ -22,7 +22,7 @@ func TestMain(m *testing.M) { testhost.Main(m) }
 var jumbo = netlab.Wire{MTU: 4200}
 
 // rxe returns the path of rxe, with the libraries beside it as in a checkout.
-func rxe(t *testing.T) string {
+func rxe(t testing.TB) string {
 	t.Helper()
 	testhost.NeedTool(t, "make", "cc")
 	program := testhost.BuildPlain(t, "cmd/rxe")
@@ -30,13 +30,13 @@ func rxe(t *testing.T) string {
 	return program
 }
 
-func librarySources(t *testing.T) string {
+func librarySources(t testing.TB) string {
 	t.Helper()
 	return filepath.Join(testhost.ModuleRoot(t), "verbs", "dropin")
 }
 
 // buildLibraries puts the libraries beside a copy of rxe. The variables are make's.
-func buildLibraries(t *testing.T, program string, variables ...string) {
+func buildLibraries(t testing.TB, program string, variables ...string) {
 	t.Helper()
 	sources := librarySources(t)
 	if err := exec.Command("make", "-C", sources, "check").Run(); err != nil {
@@ -46,7 +46,7 @@ func buildLibraries(t *testing.T, program string, variables ...string) {
 }
 
 // compile builds the C program in a folder of testdata.
-func compile(t *testing.T, compiler, name string, flags ...string) string {
+func compile(t testing.TB, compiler, name string, flags ...string) string {
 	t.Helper()
 	testhost.NeedTool(t, compiler)
 	program := filepath.Join(t.TempDir(), name)
@@ -66,7 +66,7 @@ type node struct {
 }
 
 // startNode starts the nth node of a test.
-func startNode(t *testing.T, h testhost.Host, nth int, flags ...string) node {
+func startNode(t testing.TB, h testhost.Host, nth int, flags ...string) node {
 	t.Helper()
 	n := node{Host: h, Daemon: rig.Daemon{Socket: rig.SocketPath(t)}, rxe: rxe(t), cpu: nthCPU(t, nth)}
 	if len(flags) == 0 {
@@ -77,7 +77,7 @@ func startNode(t *testing.T, h testhost.Host, nth int, flags ...string) node {
 	return n
 }
 
-func nthCPU(t *testing.T, nth int) int {
+func nthCPU(t testing.TB, nth int) int {
 	t.Helper()
 	var allowed unix.CPUSet
 	rig.Check(t, unix.SchedGetaffinity(0, &allowed))

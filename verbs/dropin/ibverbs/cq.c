@@ -72,7 +72,7 @@ int ibv_destroy_cq(struct ibv_cq *verbs)
 	if (destroy_source(verbs->context, &cq->source))
 		return errno;
 	unmap_shared(&cq->mapping);
-	free(cq->departed.qpns);
+	forget_discards(cq);
 	free(cq);
 	return 0;
 }

@@ -70,9 +70,16 @@ struct event_source {
 
 // The QPs that were reset or destroyed while a CQ's ring was stale, and so still have completions in it.
 struct departed {
-	uint32_t *qpns;
-	size_t count;
+	void *qpns;      // A search tree.
 	bool incomplete; // There was no memory to note one, so the queue must never be polled again.
+};
+
+// Completions that have been moved out of a CQ's ring, and are older than those in it.
+struct backlog {
+	uint32_t count; // Without those that were dropped.
+	struct backlog_entry *entries;
+	size_t first, end, capacity;
+	void *owners; // A search tree, with a node for each QP.
 };
 
 struct cq {
@@ -87,10 +94,12 @@ struct cq {
 	pthread_mutex_t lock; // Guards the rest, and is held from ibv_start_poll to ibv_end_poll.
 	struct mapping mapping;
 	struct ring ring;
+	struct backlog backlog;
 	uint32_t head;
 	uint32_t tail;                // The device's, as last seen.
 	int64_t next_check;           // When an idle queue asks whether the daemon is alive; 0 while it is busy.
 	struct rxed_cq_entry current; // Between ibv_start_poll and ibv_end_poll.
+	uint64_t wallclock;           // The stamp of the current one, or 0 until it is asked for.
 	struct departed departed;     // A change takes both locks, so either one is enough to read it.
 };
 
@@ -123,6 +132,14 @@ struct srq {
 	struct mapping mapping;
 	struct work_queue queue;
 };
+
+struct mw {
+	struct ibv_mw verbs;
+	uint32_t index; // The bits that all its keys share. The program may overwrite the public key.
+};
+
+// The bits of a window's key that a bind chooses.
+#define KEY_TAG 0xffu
 
 struct channel {
 	struct ibv_comp_channel verbs;
@@ -182,12 +199,24 @@ static inline int64_t nanoseconds(clockid_t clock)
 int path_from_attr(struct rxed_path *path, const struct ibv_ah_attr *attr);
 struct ibv_ah_attr attr_from_path(const struct rxed_path *path);
 
+// backlog.c
+bool backlog_push(struct backlog *backlog, struct rxed_cq_entry completion);
+struct rxed_cq_entry backlog_pop(struct backlog *backlog);
+void backlog_drop(struct backlog *backlog, uint32_t qpn);
+void backlog_clear(struct backlog *backlog);
+
 // context.c
 void release_context(struct context *context);
 bool daemon_is_gone(struct context *context);
 
 // cq.c
 struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr);
+
+// discard.c
+void discard_completions(const struct ibv_qp *qp);
+void discard_departed(struct cq *cq);
+int check_discarded(const struct ibv_qp *qp);
+void forget_discards(struct cq *cq);
 
 // doorbell.c
 int open_doorbells(struct doorbells *doorbells, uint32_t workers, const int *fds);
@@ -222,9 +251,8 @@ struct ibv_pd *alloc_parent_domain(struct ibv_context *context, struct ibv_paren
 // poll.c
 int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc);
 int req_notify_cq(struct ibv_cq *cq, int solicited_only);
-void discard_completions(const struct ibv_qp *qp);
-void discard_departed(struct cq *cq);
-int check_discarded(const struct ibv_qp *qp);
+bool refresh_tail(struct cq *cq);
+void free_slots(struct cq *cq);
 void add_extended_polling(struct ibv_cq_ex *cq);
 
 // post.c
@@ -234,7 +262,8 @@ int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_w
 int begin_send(struct qp *qp, uint32_t earlier, struct rxed_send_entry **entry);
 int put_sges(struct qp *qp, struct rxed_send_entry *entry, const struct ibv_sge *list, size_t count);
 int append_inline(struct qp *qp, struct rxed_send_entry *entry, const void *data, size_t size);
-void put_bind(struct rxed_send_entry *entry, uint32_t rkey, const struct ibv_mw_bind_info *info);
+int put_bind(struct qp *qp, struct rxed_send_entry *entry, const struct ibv_mw *mw, uint32_t rkey,
+             const struct ibv_mw_bind_info *info);
 void publish_sends(struct qp *qp, uint32_t count);
 
 // The flags of a request that the device takes as they are.

@@ -4,12 +4,13 @@
 struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
 	struct rxed_key_reply reply;
-	struct ibv_mw *mw = malloc(sizeof *mw);
+	struct mw *mw = malloc(sizeof *mw);
 	if (!mw || rxed_alloc_mw(conn_of(pd->context), &(struct rxed_mw_request){pd->handle, type}, &reply, NULL))
 		return fail(errno, mw);
-	*mw = (struct ibv_mw){
+	mw->verbs = (struct ibv_mw){
 		.context = pd->context, .pd = pd, .rkey = reply.key, .handle = reply.handle, .type = type};
-	return mw;
+	mw->index = reply.key & ~KEY_TAG;
+	return &mw->verbs;
 }
 
 // Binds a window of type 1, whose next key the library picks.

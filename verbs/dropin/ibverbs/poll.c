@@ -6,15 +6,28 @@
 // How long a queue stays empty before a poll asks whether the daemon is alive, in nanoseconds.
 #define PATIENCE 100000000
 
-// Returns how many completions the ring had when it was last looked at. Those in a stale ring do not
-// count: the device has copied them to the new one.
+// Returns how many completions there were when the tail was last read. None can be taken while the ring
+// is stale: the device has copied it to the new one.
 static uint32_t waiting(const struct cq *cq)
 {
-	return cq->ring.stale ? 0 : cq->tail - cq->head;
+	return cq->ring.stale ? 0 : cq->backlog.count + (cq->tail - cq->head);
+}
+
+// Takes the oldest of those that wait.
+static struct rxed_cq_entry take(struct cq *cq)
+{
+	return cq->backlog.count ? backlog_pop(&cq->backlog) : load_completion(&cq->ring, cq->head++);
+}
+
+// Gives the device the slots of the completions that are gone. It is denied one for each completion in the
+// backlog, so that the queue overflows, and refuses to shrink, just as if they were in the ring.
+void free_slots(struct cq *cq)
+{
+	publish_head(&cq->ring, cq->head - cq->backlog.count);
 }
 
 // This is the only reader of a CQ's tail. It ignores one that the ring cannot hold, and reports whether it took it.
-static bool refresh(struct cq *cq)
+bool refresh_tail(struct cq *cq)
 {
 	uint32_t tail = load_tail(&cq->ring);
 	bool possible = tail - cq->head <= cq->ring.slots;
@@ -29,7 +42,7 @@ static int look(struct cq *cq, struct context *context)
 	if (cq->ring.stale)
 		return refuse_stale();
 	bool overflowed = load_state(&cq->ring); // The device sets it after the last tail.
-	if (!refresh(cq))
+	if (!refresh_tail(cq))
 		return rxed_refuse(EIO, "the CQ's memory has been overwritten; look for a stray pointer");
 	if (waiting(cq)) {
 		cq->next_check = 0;
@@ -67,96 +80,8 @@ static int lock_unless_empty(struct cq *cq)
 // Frees the slots of the completions that were taken, and unlocks the queue.
 static void unlock(struct cq *cq)
 {
-	publish_head(&cq->ring, cq->head);
+	free_slots(cq);
 	pthread_mutex_unlock(&cq->lock);
-}
-
-// Takes a QP's completions out of a locked queue. The others close up towards the tail.
-static void remove_entries(struct cq *cq, uint32_t qpn)
-{
-	refresh(cq);
-	uint32_t kept = cq->tail;
-	for (uint32_t i = kept; i-- != cq->head;) {
-		struct rxed_cq_entry entry = load_completion(&cq->ring, i);
-		if (entry.qpn != qpn)
-			*(struct rxed_cq_entry *)slot_of(&cq->ring, --kept) = entry;
-	}
-	cq->head = kept;
-	publish_head(&cq->ring, kept);
-}
-
-static bool has_departed(const struct departed *departed, uint32_t qpn)
-{
-	for (size_t i = 0; i < departed->count; i++)
-		if (departed->qpns[i] == qpn)
-			return true;
-	return false;
-}
-
-static void add_departed(struct departed *departed, uint32_t qpn)
-{
-	if (has_departed(departed, qpn))
-		return;
-	uint32_t *qpns = reallocarray(departed->qpns, departed->count + 1, sizeof *qpns);
-	if (!qpns) {
-		departed->incomplete = true;
-		return;
-	}
-	qpns[departed->count++] = qpn;
-	departed->qpns = qpns;
-}
-
-static void discard(struct cq *cq, uint32_t qpn)
-{
-	pthread_mutex_lock(&cq->lock);
-	if (cq->ring.stale) {
-		pthread_mutex_lock(&cq->arming);
-		add_departed(&cq->departed, qpn);
-		pthread_mutex_unlock(&cq->arming);
-	} else {
-		remove_entries(cq, qpn);
-	}
-	pthread_mutex_unlock(&cq->lock);
-}
-
-// Follows a resize that has succeeded. The caller holds both locks.
-void discard_departed(struct cq *cq)
-{
-	for (size_t i = 0; i < cq->departed.count; i++)
-		remove_entries(cq, cq->departed.qpns[i]);
-	free(cq->departed.qpns);
-	cq->departed = (struct departed){0};
-}
-
-static bool awaits_discard(struct cq *cq, uint32_t qpn)
-{
-	if (!cq)
-		return false;
-	pthread_mutex_lock(&cq->arming);
-	bool found = has_departed(&cq->departed, qpn);
-	pthread_mutex_unlock(&cq->arming);
-	return found;
-}
-
-// Refuses to start a QP whose number has old completions yet to be discarded: its new ones would go with them.
-int check_discarded(const struct ibv_qp *qp)
-{
-	if (conn_of(qp->context)->lost)
-		return 0;
-	if (awaits_discard((struct cq *)qp->send_cq, qp->qp_num) || awaits_discard((struct cq *)qp->recv_cq, qp->qp_num))
-		return refuse_stale();
-	return 0;
-}
-
-// Follows the reset or the end of a QP. With hardware its completions vanish then, and programs rely on that.
-void discard_completions(const struct ibv_qp *qp)
-{
-	if (conn_of(qp->context)->lost) // After a fork they are the parent's.
-		return;
-	if (qp->send_cq)
-		discard((struct cq *)qp->send_cq, qp->qp_num);
-	if (qp->recv_cq && qp->recv_cq != qp->send_cq)
-		discard((struct cq *)qp->recv_cq, qp->qp_num);
 }
 
 static unsigned int flags_of(const struct rxed_cq_entry *entry)
@@ -187,7 +112,7 @@ int poll_cq(struct ibv_cq *verbs, int room, struct ibv_wc *wc)
 		return error == ENOENT ? 0 : -error;
 	int count = 0;
 	for (; count < room && waiting(cq); count++) {
-		struct rxed_cq_entry entry = load_completion(&cq->ring, cq->head++);
+		struct rxed_cq_entry entry = take(cq);
 		wc[count] = (struct ibv_wc){.wr_id = entry.id,
 		                            .status = entry.status,
 		                            .opcode = entry.op,
@@ -224,7 +149,7 @@ static int next_poll(struct ibv_cq_ex *verbs)
 	if (conn_of(verbs->context)->inherited)
 		return errno = EIO;
 	// A program may wait here, and post more, for as long as it likes before it ends the poll.
-	publish_head(&cq->ring, cq->head);
+	free_slots(cq);
 	if (!waiting(cq)) {
 		struct context *context = context_of(verbs->context);
 		int error = context->conn.lost ? EIO : look(cq, context);
@@ -235,7 +160,8 @@ static int next_poll(struct ibv_cq_ex *verbs)
 		if (error)
 			return errno = error;
 	}
-	cq->current = load_completion(&cq->ring, cq->head++);
+	cq->current = take(cq);
+	cq->wallclock = 0;
 	verbs->wr_id = cq->current.id;
 	verbs->status = cq->current.status;
 	return 0;
@@ -274,7 +200,26 @@ READER(uint32_t, slid, 0)
 READER(uint8_t, sl, sl_of(entry))
 READER(uint8_t, dlid_path_bits, 0)
 READER(uint64_t, completion_ts, entry->time)
-READER(uint64_t, completion_wallclock_ns, entry->time + nanoseconds(CLOCK_REALTIME) - nanoseconds(CLOCK_MONOTONIC))
+
+// Returns how far the wall clock is ahead of the monotonic one. The coarse clocks move together,
+// so their difference is exact unless they tick between the readings.
+static int64_t wallclock_offset(void)
+{
+	for (int tries = 1;; tries++) {
+		int64_t monotonic = nanoseconds(CLOCK_MONOTONIC_COARSE), wall = nanoseconds(CLOCK_REALTIME_COARSE);
+		if (nanoseconds(CLOCK_MONOTONIC_COARSE) == monotonic || tries == 3)
+			return wall - monotonic;
+	}
+}
+
+// The first reading is kept, because the wall clock may be set before the next.
+static uint64_t read_completion_wallclock_ns(struct ibv_cq_ex *verbs)
+{
+	struct cq *cq = (struct cq *)verbs;
+	if (!cq->wallclock)
+		cq->wallclock = cq->current.time + wallclock_offset();
+	return cq->wallclock;
+}
 
 void add_extended_polling(struct ibv_cq_ex *cq)
 {

@@ -64,13 +64,18 @@ int append_inline(struct qp *qp, struct rxed_send_entry *entry, const void *data
 	return 0;
 }
 
-void put_bind(struct rxed_send_entry *entry, uint32_t rkey, const struct ibv_mw_bind_info *info)
+// The device finds the window by the key, so only the tag comes from the key that the program gives.
+int put_bind(struct qp *qp, struct rxed_send_entry *entry, const struct ibv_mw *mw, uint32_t rkey,
+             const struct ibv_mw_bind_info *info)
 {
-	entry->rkey = rkey;
+	if (!mw || mw->context != qp->verbs.context)
+		return rxed_refuse(EINVAL, "the bind names no window of the QP's context; set mw to one");
+	entry->rkey = ((const struct mw *)mw)->index | (rkey & KEY_TAG);
 	entry->region = info->mr ? info->mr->lkey : 0;
 	entry->remote_addr = info->addr;
 	entry->operand = info->length;
 	entry->access = info->mw_access_flags;
+	return 0;
 }
 
 void publish_sends(struct qp *qp, uint32_t count)
@@ -139,8 +144,7 @@ static int put_send(struct qp *qp, struct rxed_send_entry *entry, const struct i
 		entry->rkey = wr->invalidate_rkey;
 		return 0;
 	case IBV_WR_BIND_MW:
-		put_bind(entry, wr->bind_mw.rkey, &wr->bind_mw.bind_info);
-		return 0;
+		return put_bind(qp, entry, wr->bind_mw.mw, wr->bind_mw.rkey, &wr->bind_mw.bind_info);
 	default:
 		return rxed_refuse(EINVAL, "the device has no such opcode");
 	}

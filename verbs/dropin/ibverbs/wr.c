@@ -162,12 +162,12 @@ static void local_inv(struct ibv_qp_ex *qp, uint32_t rkey)
 	ADD(qp, .op = IBV_WR_LOCAL_INV, .rkey = rkey);
 }
 
-static void bind_window(struct ibv_qp_ex *qp, struct ibv_mw *mw, uint32_t rkey, const struct ibv_mw_bind_info *info)
+static void bind_window(struct ibv_qp_ex *verbs, struct ibv_mw *mw, uint32_t rkey, const struct ibv_mw_bind_info *info)
 {
-	(void)mw; // The key names it.
-	struct rxed_send_entry request = {.op = IBV_WR_BIND_MW};
-	put_bind(&request, rkey, info);
-	add(qp, request);
+	struct qp *qp = (struct qp *)verbs;
+	ADD(verbs, .op = IBV_WR_BIND_MW);
+	if (last(verbs))
+		qp->batch.error = put_bind(qp, qp->batch.last, mw, rkey, info);
 }
 
 void add_extended_posting(struct ibv_qp_ex *qp)

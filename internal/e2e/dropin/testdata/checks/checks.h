@@ -4,6 +4,7 @@
 #include <arpa/inet.h>
 #include <assert.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <rdma/rdma_cma.h>
 #include <rdma/rsocket.h>
@@ -15,6 +16,7 @@
 #include <sys/resource.h>
 #include <sys/time.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #define WRITABLE (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)
@@ -48,6 +50,7 @@ enum ibv_wc_status copy(struct loop *l, struct ibv_mr *to, struct ibv_mr *from);
 void *await_cq_event(void *channel);
 struct ibv_cq_ex *enter_poll(struct loop *l);
 struct rdma_cm_id *new_listener(void);
+uint64_t nanoseconds(clockid_t clock);
 
 // Each file has a list of these, which ends with an empty one.
 struct check {

@@ -115,7 +115,7 @@ struct ibv_cq_ex *enter_poll(struct loop *l)
 	                                   .sq_sig_all = 1,
 	                                   .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
 	                                   .pd = l->pd,
-	                                   .send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE};
+	                                   .send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_BIND_MW};
 	assert(!ibv_destroy_qp(l->qp) && !ibv_destroy_cq(l->cq));
 	l->cq = attr.send_cq;
 	l->qp = MUST(ibv_create_qp_ex(l->context, &attr));
@@ -133,4 +133,11 @@ struct rdma_cm_id *new_listener(void)
 	struct rdma_cm_id *id;
 	assert(!rdma_create_id(MUST(rdma_create_event_channel()), &id, NULL, RDMA_PS_TCP) && !rdma_listen(id, 1));
 	return id;
+}
+
+uint64_t nanoseconds(clockid_t clock)
+{
+	struct timespec now;
+	assert(!clock_gettime(clock, &now));
+	return now.tv_sec * 1000000000ULL + now.tv_nsec;
 }

@@ -73,10 +73,50 @@ static void missing_verbs(void)
 	assert(rsocket(AF_INET, SOCK_STREAM, 0) == -1 && errno == EOPNOTSUPP);
 }
 
+// Returns the tail of the process's only CQ, which is the first word of its memory.
+static uint32_t *find_cq_tail(void)
+{
+	FILE *maps = MUST(fopen("/proc/self/maps", "r"));
+	char line[256];
+	while (!strstr(MUST(fgets(line, sizeof line, maps)), "rxed-cq"))
+		;
+	fclose(maps);
+	return (uint32_t *)strtoul(line, NULL, 16);
+}
+
+static void impossible_tail(void)
+{
+	struct loop l = new_loop();
+	*find_cq_tail() = DEPTH + 1;
+	assert(ibv_poll_cq(l.cq, 1, &(struct ibv_wc){0}) == -EIO);
+	free_loop(&l);
+}
+
+// A stamp is fixed, and the stamps of two completions are as far apart on both clocks.
+static void wallclock_stamps(void)
+{
+	struct loop l = new_loop();
+	uint64_t before = nanoseconds(CLOCK_REALTIME);
+	struct ibv_cq_ex *cq = enter_poll(&l);
+	uint64_t stamp = ibv_wc_read_completion_wallclock_ns(cq), offset = stamp - ibv_wc_read_completion_ts(cq);
+	assert(before <= stamp && stamp <= nanoseconds(CLOCK_REALTIME));
+	for (int i = 0; i < 100000; i++)
+		assert(ibv_wc_read_completion_wallclock_ns(cq) == stamp);
+	for (int i = 0; i < 100; i++) {
+		ibv_end_poll(cq);
+		assert(!post_empty_write(&l, 0));
+		while (ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0}))
+			;
+		assert(ibv_wc_read_completion_wallclock_ns(cq) == ibv_wc_read_completion_ts(cq) + offset);
+	}
+}
+
 const struct check queues_checks[] = {
 	CHECK(full_queue),
 	CHECK(threads),
 	CHECK(shared_target),
 	CHECK(missing_verbs),
+	CHECK(impossible_tail),
+	CHECK(wallclock_stamps),
 	{0},
 };

@@ -45,7 +45,7 @@ static void run_race(take_one *take)
 		first.cq = ibv_cq_ex_to_cq(race.cqs[i % CQS]);
 		race.loops[i] = beside(first);
 	}
-	// The queues are kept nearly empty, so that completions arrive during the polls that find the first.
+	// Each round empties the queues, so that polls wait at the tail while the device moves it.
 	for (uint64_t round = 0; round < COMPLETIONS / (QPS * IN_FLIGHT); round++) {
 		for (uint64_t i = 0; i < QPS * IN_FLIGHT; i++)
 			assert(!post_empty_write(&race.loops[i % QPS], round * QPS * IN_FLIGHT + i));
