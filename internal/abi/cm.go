@@ -234,6 +234,13 @@ const (
 // listener is repeated 50 ms later. Some programs tell their peer to connect just before they listen.
 const CMOptionInsist CMOption = 256
 
+// CMOptionFollowQP is rxed's own too, for an ID that is connected. Its value is the handle of the QP.
+// When that fails, is reset or is destroyed, the ID gets CMQPStopped and disconnects.
+const CMOptionFollowQP CMOption = 257
+
+// CMQPStopped is an event that only CMOptionFollowQP brings.
+const CMQPStopped CMEventType = 128
+
 // CMOptionRequest sets an option. An unknown one fails with ENOSYS.
 type CMOptionRequest struct {
 	ID     Handle

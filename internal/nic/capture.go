@@ -45,6 +45,10 @@ func (s *session) startCapture(abi.Empty) (abi.Object, error) {
 	case s.dev.workers[0].capture != nil:
 		return abi.Object{}, abi.Refuse(unix.EBUSY, "%s is being captured already; stop that capture first", s.dev.name)
 	}
+	buffers := cost{resourceHeap: 2 * captureBuffer} // They last until the reader has had all.
+	if err := s.account.charge(buffers); err != nil {
+		return abi.Object{}, err
+	}
 	c := &capture{}
 	c.changed.L = &c.mu
 	err := s.create(c, resourceChannels, 2*captureBuffer, func() error {
@@ -57,10 +61,16 @@ func (s *session) startCapture(abi.Empty) (abi.Object, error) {
 			return err
 		}
 		c.pending = make([]byte, 0, captureBuffer)
-		go c.writeOut()
+		go func() {
+			c.writeOut()
+			s.account.refund(buffers)
+		}()
 		s.dev.setCapture(c)
 		return nil
 	})
+	if err != nil {
+		s.account.refund(buffers)
+	}
 	return abi.Object{Handle: c.handle}, err
 }
 

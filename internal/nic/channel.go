@@ -4,32 +4,33 @@ import (
 	"encoding/binary"
 	"errors"
 	"net"
-	"slices"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/rxed/rxed/internal/abi"
+	"github.com/rxed/rxed/internal/backlog"
 	"github.com/rxed/rxed/transport/ib"
 )
 
-// maxBacklog is how many events wait, on all channels together, for a user who does not read them.
-// It is above what that user's objects can raise before they have to be attended to.
-const maxBacklog = 1 << 18
+// writeRetry is how soon an event is written again that the kernel had no memory for.
+const writeRetry = 10 * time.Millisecond
 
-// A channel carries events to a client. Sending never blocks: what the socket has no room for
-// waits in a backlog, which a goroutine of its own writes out.
+// A channel carries events to a client. Sending never blocks and loses nothing: what the socket has
+// no room for waits in a backlog, which a goroutine of its own writes out. The channel's objects
+// bound the backlog. It counts events that repeat, and see cmID.checkUnread for those that do not.
 type channel struct {
 	header
-	dev   *Device
-	owner *account
-	conn  *net.UnixConn
-	fd    int // Of conn. The client has the other end, so it cannot make this one block.
+	dev  *Device
+	conn *net.UnixConn
+	fd   int // Of conn. The client has the other end, so it cannot make this one block.
 
-	mu      sync.Mutex
-	backlog [][]byte
-	closed  bool
+	mu       sync.Mutex
+	backlog  backlog.Queue[string]
+	draining bool
+	closed   bool
 }
 
 // newChannel makes a channel and adds the client's end to the reply.
@@ -45,7 +46,7 @@ func (c *channel) open(s *session) error {
 		return err
 	}
 	s.returned = append(s.returned, theirs)
-	c.conn, c.owner = conn, s.account
+	c.conn = conn
 	_ = conn.CloseRead() // Nothing is to pile up in the other direction.
 	var raw syscall.RawConn
 	if raw, err = conn.SyscallConn(); err == nil {
@@ -64,8 +65,7 @@ func (c *channel) release(*session) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.closed {
-		c.owner.backlog.Add(-int64(len(c.backlog)))
-		c.closed, c.backlog = true, nil
+		c.closed, c.backlog = true, backlog.Queue[string]{}
 		_ = c.conn.Close()
 	}
 }
@@ -88,39 +88,55 @@ func (c *channel) send(message []byte) {
 	if c.closed {
 		return
 	}
-	if len(c.backlog) == 0 {
+	if !c.draining {
 		err := unix.Sendto(c.fd, message, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, nil)
 		if err == nil || errors.Is(err, unix.EPIPE) { // Sent, or the client wants no more.
 			return
 		}
 	}
-	if c.owner.backlog.Load() >= maxBacklog {
-		c.dev.lostEvents.Add(1)
-		return
-	}
-	c.owner.backlog.Add(1)
-	if c.backlog = append(c.backlog, slices.Clone(message)); len(c.backlog) == 1 {
+	c.backlog.Push(abi.ParseEvent(message).Handle, string(message))
+	if !c.draining {
+		c.draining = true
 		go c.drain()
 	}
 }
 
 // drain writes the backlog out, and ends when it is empty.
 func (c *channel) drain() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for len(c.backlog) > 0 {
-		message := c.backlog[0]
-		c.mu.Unlock()
-		_, err := c.conn.Write(message)
+	for {
 		c.mu.Lock()
-		if c.closed {
+		message, ok := c.backlog.Pop()
+		c.draining = ok
+		c.mu.Unlock()
+		if !ok {
 			return
 		}
-		c.owner.backlog.Add(-1)
-		c.backlog[0] = nil
-		if c.backlog = c.backlog[1:]; err != nil {
-			c.dev.lostEvents.Add(1)
-		}
+		c.write([]byte(message))
 	}
-	c.backlog = nil // Its array may be large.
+}
+
+// write waits for room. It gives up only on a channel that one side has closed.
+func (c *channel) write(message []byte) {
+	_, err := c.conn.Write(message)
+	for errors.Is(err, unix.ENOBUFS) || errors.Is(err, unix.ENOMEM) {
+		time.Sleep(writeRetry)
+		_, err = c.conn.Write(message)
+	}
+	if err != nil && !errors.Is(err, net.ErrClosed) {
+		c.dev.lostEvents.Add(1)
+	}
+}
+
+// forget drops the waiting events of an object that has left the channel. The client would skip them.
+func (c *channel) forget(h abi.Handle) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.backlog.Forget(h)
+}
+
+// waiting returns how many distinct events of an object wait for room in the socket.
+func (c *channel) waiting(h abi.Handle) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.backlog.Stored(h)
 }

@@ -49,11 +49,14 @@ type manager struct {
 type arrival struct {
 	path cm.Path
 	mad  cm.MAD
+	at   transport.Time
 }
 
 type departure struct {
 	route *route
 	mad   *cm.MAD
+	ends  ib.QPN // For a DREQ, the QP whose last ACK goes first.
+	since transport.Time
 }
 
 func newManager(d *Device) *manager {
@@ -75,7 +78,7 @@ func (m *manager) receive(w *worker) {
 		w.counters[dropAddress]++
 	default:
 		select {
-		case m.arrivals <- arrival{cm.Path{Local: dst, Remote: src}, cm.MAD(p.Payload)}:
+		case m.arrivals <- arrival{cm.Path{Local: dst, Remote: src}, cm.MAD(p.Payload), w.now}:
 			m.received.Add(1)
 		default:
 			m.overflowed.Add(1)
@@ -88,6 +91,7 @@ func (m *manager) run() {
 	for {
 		select {
 		case a := <-m.arrivals:
+			m.awaitACKs(&a)
 			m.mu.Lock()
 			m.protocol.Handle(now(), a.path, &a.mad)
 		case <-m.timer.C:
@@ -109,9 +113,10 @@ func (m *manager) run() {
 // rather than in run lets a device that is closing still disconnect its peers.
 func (m *manager) unlock() {
 	defer m.mu.Unlock()
-	if len(m.departures) > 0 {
-		w := m.dev.workers[0]
-		w.do(func() { m.transmit(w) })
+	w := m.dev.workers[0]
+	for room := true; room && len(m.departures) > 0 && m.mayDepart(m.departures[0]); {
+		m.departures[0].ends = 0
+		w.do(func() { room = m.transmit(w) })
 	}
 	due := min(m.protocol.Deadline(), m.routes.sweepAt)
 	if len(m.departures) > 0 {
@@ -127,11 +132,12 @@ func (m *manager) unlock() {
 	m.due = due
 }
 
-// transmit hands MADs to a worker, which is locked, for as long as it has room.
-func (m *manager) transmit(w *worker) {
-	w.transmit() // A QP's last ACK should not be overtaken by the end of its connection.
+// transmit hands MADs to a worker, which is locked, up to the next that has to wait for an ACK.
+// It reports whether the worker has room for more.
+func (m *manager) transmit(w *worker) (room bool) {
+	w.sendDatagram()
 	d := &w.datagram
-	for len(m.departures) > 0 && !d.waiting() {
+	for len(m.departures) > 0 && m.departures[0].ends == 0 && !d.waiting() {
 		next := m.departures[0]
 		p := wire.Packet{Opcode: madOpcode, PKey: wire.DefaultPKey, DestQP: managementQPN, PSN: m.psn, QKey: cm.QKey, SrcQP: managementQPN}
 		payload, size := p.Encode(d.packet[:], len(next.mad))
@@ -142,6 +148,7 @@ func (m *manager) transmit(w *worker) {
 		m.sent++
 	}
 	w.backlog = w.port.Flush()
+	return !d.waiting()
 }
 
 // Send is part of cm.Host.
@@ -164,7 +171,11 @@ func (m *manager) depart(r *route, mad *cm.MAD) {
 		m.lost++
 		return
 	}
-	m.departures = append(m.departures, departure{r, mad})
+	next := departure{route: r, mad: mad}
+	if mad.IsDREQ() {
+		next.ends, next.since = m.protocol.EndedHere(mad), now()
+	}
+	m.departures = append(m.departures, next)
 }
 
 // IsLocal is part of cm.Host.

@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	// maxHistory is how many of an ID's events are kept for a migration, besides its requests.
+	// maxHistory is how many of an ID's events are kept for a migration, besides its requests
+	// and one for each group.
 	maxHistory = 16
 	// firstUnprivilegedPort is as for the kernel's ports.
 	firstUnprivilegedPort = 1024
@@ -31,8 +32,11 @@ type cmID struct {
 	source  netip.Addr // What a wildcard becomes; valid only while an address is being resolved.
 	groups  map[netip.Addr]func()
 
-	serial  uint32
-	history []abi.CMEvent
+	following bool // The connection ends when its QP stops.
+
+	serial    uint32
+	history   []abi.CMEvent
+	forgotten uint32 // The serial of the last event that has left the history.
 }
 
 func init() {
@@ -46,6 +50,7 @@ func init() {
 	onCMID(abi.CMJoin, groupID, (*cmID).join)
 	onCMID(abi.CMLeave, groupID, (*cmID).leave)
 	onCMID(abi.CMMigrate, func(r abi.CMMigrateRequest) abi.Handle { return r.ID }, (*cmID).migrate)
+	onCMID(abi.CMSetOption, func(r abi.CMOptionRequest) abi.Handle { return r.ID }, (*cmID).setOption)
 
 	onProtocol(abi.CMResolveRoute, objectID, func(id *cm.ID, _ abi.Object) error { return id.ResolveRoute() })
 	onProtocol(abi.CMConnect, paramsID, func(id *cm.ID, r abi.CMParamsRequest) error { return id.Connect(now(), &r.Params) })
@@ -54,8 +59,6 @@ func init() {
 	onProtocol(abi.CMEstablish, objectID, func(id *cm.ID, _ abi.Object) error { return id.Establish() })
 	onProtocol(abi.CMNotify, objectID, func(id *cm.ID, _ abi.Object) error { return id.Notify() })
 	onProtocol(abi.CMDisconnect, objectID, func(id *cm.ID, _ abi.Object) error { return id.Disconnect(now()) })
-	onProtocol(abi.CMSetOption, func(r abi.CMOptionRequest) abi.Handle { return r.ID },
-		func(id *cm.ID, r abi.CMOptionRequest) error { return id.SetOption(r.Option, r.Value) })
 }
 
 func objectID(r abi.Object) abi.Handle          { return r.Handle }
@@ -98,6 +101,8 @@ func (id *cmID) release(*session) {
 	id.manager.mu.Lock()
 	defer id.manager.unlock()
 	id.Close(now())
+	id.following = false
+	id.channel.forget(id.handle)
 	id.dropRoute()
 	for _, leave := range id.groups {
 		leave()
@@ -110,6 +115,9 @@ func (id *cmID) setChannel(h abi.Handle) (err error) {
 		if c, err = lookup[*channel](id.session, h, "event channel"); err != nil {
 			return err
 		}
+	}
+	if id.channel != nil {
+		id.channel.forget(id.handle)
 	}
 	id.dropUses()
 	id.use(c)
@@ -125,14 +133,32 @@ func (id *cmID) observe(e abi.CMEvent) {
 		e.Path.SourceIndex = id.info().Path.SourceIndex
 	}
 	// A listener has only requests, which the backlog bounds and take removes.
-	if e.Type != abi.CMConnectRequest && len(id.history) >= maxHistory {
+	if e.Type != abi.CMConnectRequest && len(id.history) >= maxHistory+len(id.groups) {
+		id.forgotten = id.history[0].Serial
 		id.history = slices.Delete(id.history, 0, 1)
 	}
 	id.history = append(id.history, e)
 	id.channel.send(abi.Encode(e))
 }
 
+// checkUnread refuses a call that could be repeated for ever with a new event each time, if the
+// client has stopped reading them. All other events come a few times in an ID's life.
+func (id *cmID) checkUnread(limit int) error {
+	if id.channel.waiting(id.handle) >= limit {
+		return abi.Refuse(unix.ENOBUFS, "the ID's event channel is full; read its events first")
+	}
+	return nil
+}
+
+// reserveHeap charges for what an ID may come to hold besides itself.
+func (id *cmID) reserveHeap(size int) error {
+	return id.session.surcharge(&id.header, cost{resourceHeap: max(0, heapPerCMID+int64(size)-id.cost[resourceHeap])})
+}
+
 func (id *cmID) migrate(r abi.CMMigrateRequest) (abi.Empty, error) {
+	if r.Seen < id.forgotten {
+		return abi.Empty{}, abi.Refuse(unix.ENOBUFS, "the ID has too many unread events to take them along; read them first")
+	}
 	if err := id.setChannel(r.Channel); err != nil {
 		return abi.Empty{}, err
 	}
@@ -142,6 +168,40 @@ func (id *cmID) migrate(r abi.CMMigrateRequest) (abi.Empty, error) {
 		}
 	}
 	return abi.Empty{}, nil
+}
+
+func (id *cmID) setOption(r abi.CMOptionRequest) (abi.Empty, error) {
+	if r.Option == abi.CMOptionFollowQP {
+		return abi.Empty{}, id.follow(abi.Handle(r.Value))
+	}
+	return abi.Empty{}, id.SetOption(r.Option, r.Value)
+}
+
+// follow makes the connection end when a QP stops.
+func (id *cmID) follow(handle abi.Handle) error {
+	h, err := lookup[*qpHandle](id.session, handle, "QP")
+	if err != nil {
+		return err
+	}
+	if id.following {
+		return abi.Refuse(unix.EINVAL, "the ID follows a QP already; use a new ID for each connection")
+	}
+	id.following = true
+	q := h.qp
+	q.worker.do(func() {
+		q.onStop = func() { go id.qpStopped() } // The manager's lock comes before a worker's.
+		q.checkStopped(q.engine.Snapshot().State)
+	})
+	return nil
+}
+
+func (id *cmID) qpStopped() {
+	id.manager.mu.Lock()
+	defer id.manager.unlock()
+	if id.following {
+		id.observe(abi.CMEvent{Type: abi.CMQPStopped})
+		_ = id.Disconnect(now()) // It fails only if there is no connection to end.
+	}
 }
 
 func (id *cmID) info() abi.CMInfo {
@@ -170,12 +230,19 @@ func (id *cmID) bind(r abi.CMBindRequest) (abi.CMInfo, error) {
 }
 
 func (id *cmID) listen(r abi.CMListenRequest) (abi.CMInfo, error) {
+	places := min(cmp.Or(r.Backlog, abi.CMMaxBacklog), abi.CMMaxBacklog)
+	if err := id.reserveHeap(int(places) * heapPerRequest); err != nil {
+		return abi.CMInfo{}, err
+	}
 	err := id.Listen(r.Backlog)
 	return id.info(), err
 }
 
 // take hands one of a listener's requests to a fresh ID.
 func (id *cmID) take(r abi.CMTake) (abi.CMInfo, error) {
+	if err := id.checkUnread(2 * abi.CMMaxBacklog); err != nil {
+		return abi.CMInfo{}, err
+	}
 	var taker *cmID
 	var observe func(abi.CMEvent)
 	if r.ID != 0 {
@@ -202,6 +269,9 @@ func (id *cmID) take(r abi.CMTake) (abi.CMInfo, error) {
 }
 
 func (id *cmID) resolveAddr(r abi.CMResolveRequest) (abi.Empty, error) {
+	if err := id.checkUnread(maxHistory); err != nil {
+		return abi.Empty{}, err
+	}
 	dest := r.Dest.AddrPort()
 	if !dest.IsValid() {
 		return abi.Empty{}, abi.Refuse(unix.EAFNOSUPPORT, "there is no destination; give an IPv4 or IPv6 address")
@@ -277,6 +347,9 @@ func (id *cmID) join(r abi.CMGroupRequest) (_ abi.Empty, err error) {
 		return abi.Empty{}, abi.Refuse(unix.EADDRINUSE, "the ID has joined %v already; leave it first", group)
 	case len(id.groups) == abi.MaxGroups:
 		return abi.Empty{}, abi.Refuse(unix.ENOMEM, "the ID has joined %d groups; leave some", abi.MaxGroups)
+	}
+	if err = cmp.Or(id.checkUnread(maxHistory+len(id.groups)), id.reserveHeap((len(id.groups)+1)*heapPerObject)); err != nil {
+		return abi.Empty{}, err
 	}
 	leave := func() {}
 	if !r.SendOnly {

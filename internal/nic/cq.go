@@ -81,6 +81,12 @@ func (s *session) resizeCQ(r abi.ResizeRequest) (abi.QueueReply, error) {
 // replaceRing gives a queue new memory. install returns the mapping that it replaced.
 func (s *session) replaceRing(h *header, name string, layout abi.RingLayout, install func([]byte) ([]byte, error)) error {
 	before := int(h.cost[resourceMemory])
+	// For a moment, both rings are mapped.
+	overlap := cost{resourceAddressSpace: wholePages(min(before, layout.End()))}
+	if err := s.account.charge(overlap); err != nil {
+		return err
+	}
+	defer s.account.refund(overlap)
 	if err := s.recharge(h, max(before, layout.End())); err != nil {
 		return err
 	}
@@ -118,6 +124,7 @@ func (c *cq) release(*session) {
 	mapping := c.mapping
 	c.mapping = nil
 	c.mu.Unlock()
+	c.channel.forget(c.handle)
 	abi.Unmap(mapping)
 }
 

@@ -32,8 +32,8 @@ func (w *worker) transmitDatagrams(q *qp, limit int) (sent int, more bool) {
 	return sent, true
 }
 
-// sendDatagram sends the waiting datagram, if there is one and it has room.
-func (w *worker) sendDatagram() {
+// tryDatagram sends the waiting datagram, if there is one and it has room.
+func (w *worker) tryDatagram() {
 	d := &w.datagram
 	if !d.waiting() {
 		return

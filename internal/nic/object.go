@@ -52,6 +52,7 @@ func (s *session) create(o object, kind resource, memory int, build func() error
 	h := o.base()
 	h.kind, h.handle = kind, s.lastHandle
 	h.cost[kind], h.cost[resourceMemory] = 1, int64(memory)
+	h.cost[resourceAddressSpace], h.cost[resourceHeap] = wholePages(memory), heapFor(kind, memory)
 	if memory > 0 {
 		h.cost[resourceMappings] = 1
 	}
@@ -72,10 +73,20 @@ func (s *session) create(o object, kind resource, memory int, build func() error
 
 // recharge changes the memory that an object is charged for.
 func (s *session) recharge(h *header, memory int) error {
-	if err := s.account.charge(cost{resourceMemory: int64(memory) - h.cost[resourceMemory]}); err != nil {
+	return s.surcharge(h, cost{
+		resourceMemory:       int64(memory) - h.cost[resourceMemory],
+		resourceAddressSpace: wholePages(memory) - h.cost[resourceAddressSpace],
+	})
+}
+
+// surcharge adds to what an object is charged for, until it is destroyed.
+func (s *session) surcharge(h *header, more cost) error {
+	if err := s.account.charge(more); err != nil {
 		return err
 	}
-	h.cost[resourceMemory] = int64(memory)
+	for r, n := range more {
+		h.cost[r] += n
+	}
 	return nil
 }
 
@@ -109,6 +120,7 @@ func (s *session) remove(o object) {
 	h := o.base()
 	delete(s.objects, h.handle)
 	o.release(s)
+	s.events.forget(h.handle)
 	h.dropUses()
 	s.account.refund(h.cost)
 }

@@ -37,6 +37,7 @@ type qp struct {
 
 	path    abi.Path
 	handles []*qpHandle // One, except for an XRC target.
+	onStop  func()      // Called once, when it next goes to ERROR or RESET.
 	windows map[*mw]*grant
 	groups  map[netip.Addr]func() // Each with the way to leave it.
 
@@ -59,6 +60,7 @@ func (q *qp) touch() {
 
 // StateChanged is part of transport.Observer.
 func (q *qp) StateChanged(s ib.QPState) {
+	q.checkStopped(s)
 	if q.mapping == nil {
 		return
 	}
@@ -67,6 +69,13 @@ func (q *qp) StateChanged(s ib.QPState) {
 		q.recv.discard()
 	}
 	q.send.ring.State.Store(uint32(s))
+}
+
+func (q *qp) checkStopped(s ib.QPState) {
+	if q.onStop != nil && (s == ib.StateError || s == ib.StateReset) {
+		q.onStop()
+		q.onStop = nil
+	}
 }
 
 // Event is part of transport.Observer.

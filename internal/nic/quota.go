@@ -2,7 +2,6 @@ package nic
 
 import (
 	"sync"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -29,6 +28,8 @@ const (
 	// The kernel gives the daemon only so many of these, for all users together: see scarce.go.
 	resourceMappings
 	resourceDescriptors
+	resourceAddressSpace // In bytes, like the next: see memory_limits.go.
+	resourceHeap
 	numResources
 )
 
@@ -58,8 +59,6 @@ type cost [numResources]int64
 type account struct {
 	all  *quotas // Its lock guards used.
 	used cost
-
-	backlog atomic.Int64 // Events that wait for room in a channel.
 }
 
 func (a *account) charge(c cost) error {
@@ -74,6 +73,9 @@ func (a *account) charge(c cost) error {
 		if err := s.admit(c[s.resource], a.used[s.resource], a.all.used[s.resource]); err != nil {
 			return err
 		}
+	}
+	if err := admitMapping(c[resourceAddressSpace]); err != nil {
+		return err
 	}
 	for r, n := range c {
 		a.used[r] += n

@@ -24,6 +24,7 @@ const (
 	dropLinkDown
 	dropInboxFull
 	dropCQOverrun
+	dropPartingACK
 	dropCapture
 	dropInjected
 	injectedDuplicates
@@ -39,6 +40,7 @@ var counterNames = [numCounters]string{
 	dropLinkDown:       "drop_link_down",
 	dropInboxFull:      "drop_inbox_full",
 	dropCQOverrun:      "drop_cq_overrun",
+	dropPartingACK:     "drop_parting_ack",
 	dropCapture:        "capture_missed",
 	dropInjected:       "drop_injected",
 	injectedDuplicates: "injected_duplicates",
@@ -60,6 +62,8 @@ func (s *session) report(r abi.ReportRequest) (abi.Empty, error) {
 
 // giveListing adds the rows of all devices to the reply, in a file since there may be very many.
 func giveListing[T report.Row](s *session, list func(*Device) []T) error {
+	s.server.listing.Lock()
+	defer s.server.listing.Unlock()
 	rows := []T{}
 	for _, d := range s.server.devices {
 		rows = append(rows, list(d)...)

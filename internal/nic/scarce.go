@@ -24,19 +24,19 @@ func scarcities() []scarcity {
 		_, _ = fmt.Sscan(string(text), &mappings)
 	}
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files)
-	return []scarcity{
+	return append([]scarcity{
 		{resourceMappings, "mappings (queues and allocated regions)", "vm.max_map_count", mappings},
 		{resourceDescriptors, "descriptors (connections, channels and XRC domains)", "its limit on open files", int64(files.Cur)},
-	}
+	}, memoryScarcities()...)
 }
 
 // admit decides whether a user may have n more, given what that user and all users have.
 func (s scarcity) admit(n, own, all int64) error {
 	pool := s.ration / 8 * 7
 	switch share := pool / 4 * 3; {
-	case own+n > share:
+	case n > share-own:
 		return abi.Refuse(unix.ENOMEM, "this user's limit on %s, %d, would be passed; free some, or restart rxed after raising %s", s.name, share, s.remedy)
-	case all+n > pool:
+	case n > pool-all:
 		return abi.Refuse(unix.ENOMEM, "all users' limit on %s, %d, would be passed; free some, or restart rxed after raising %s", s.name, pool, s.remedy)
 	}
 	return nil

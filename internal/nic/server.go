@@ -20,6 +20,7 @@ type Server struct {
 	log     *zap.Logger
 	quotas  quotas
 
+	listing    sync.Mutex   // A listing takes much heap, so one is made at a time.
 	turnedAway atomic.Int32 // Connections that wait for their refusal.
 
 	mu      sync.Mutex

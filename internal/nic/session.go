@@ -100,7 +100,7 @@ func init() {
 
 // serve answers requests until the client goes, and then frees all that it owned.
 func (s *session) serve() {
-	price := cost{resourceConnections: 1, resourceDescriptors: 1}
+	price := cost{resourceConnections: 1, resourceDescriptors: 1, resourceHeap: heapPerChannel}
 	if err := s.account.charge(price); err != nil {
 		s.turnAway(err)
 		return
@@ -236,7 +236,10 @@ func (s *session) open(r abi.DeviceRequest) (abi.OpenReply, error) {
 
 // openCost covers the doorbells, their eventfds, the event channel and the client's memory.
 func (d *Device) openCost() cost {
-	return cost{resourceMappings: 1, resourceDescriptors: int64(len(d.workers)) + 2}
+	return cost{
+		resourceMappings: 1, resourceDescriptors: int64(len(d.workers)) + 2,
+		resourceAddressSpace: wholePages(len(d.workers) * abi.DoorbellSize),
+	}
 }
 
 // attach makes what every client of a device has, in the order that the reply lists it.

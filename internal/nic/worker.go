@@ -40,6 +40,7 @@ type worker struct {
 
 	mu         sync.Mutex // Held for a pass. It guards all below, and the worker's QPs.
 	now        transport.Time
+	drainedAt  transport.Time // All frames that had arrived by then have been received.
 	state      *link.State
 	port       link.Port
 	inbox      *link.Inbox
@@ -70,6 +71,7 @@ type worker struct {
 	packet              wire.Packet
 	fromWire, fromInbox func([]byte) // Made once, since making a closure allocates.
 	datagram            datagram
+	parting             []partingACK // They wait behind the datagram.
 	late                lateCopy
 	reader              runReader
 	writer              runWriter
@@ -138,6 +140,9 @@ func (w *worker) run() {
 func (w *worker) pass() (worked bool) {
 	w.now, w.state, w.completed, w.placed = now(), w.dev.link.State(), false, false
 	received := w.receive()
+	if received < batch {
+		w.drainedAt = w.now
+	}
 	if received > 0 {
 		w.writer.flush()
 		w.publish()
@@ -195,8 +200,7 @@ func (w *worker) do(f func()) {
 func (w *worker) silence(q *qp) {
 	if q.route != nil {
 		q.engine.Quiesce()
-		w.transmitFrom(q, 1)
-		w.backlog = w.port.Flush()
+		w.sendPartingACK(q)
 	}
 	_ = q.engine.Modify(&transport.Attr{}, ib.AttrState) // Any state can go to RESET.
 	q.flow.Leave()

@@ -40,10 +40,16 @@ func loopback(t *testing.T) daemon { return start(t, testhost.NewHost(t), 16384,
 // start starts a daemon with a limit on open files, and requires it to last until the test ends.
 func start(t *testing.T, h testhost.Host, files int, flags ...string) daemon {
 	t.Helper()
+	return startProgram(t, h, fmt.Sprint("--nofile=", files), testhost.Build(t, "cmd/rxed"), flags...)
+}
+
+// startProgram is start with any option of prlimit, and any build of rxed.
+func startProgram(t *testing.T, h testhost.Host, limit, program string, flags ...string) daemon {
+	t.Helper()
 	testhost.NeedTool(t, "prlimit")
 	socket := rig.SocketPath(t)
 	rig.Check(t, os.Chmod(filepath.Dir(socket), 0o755))
-	args := []string{fmt.Sprint("--nofile=", files), testhost.Build(t, "cmd/rxed"), "--socket", socket, "--group", fmt.Sprint(os.Getegid())}
+	args := []string{limit, program, "--socket", socket, "--group", fmt.Sprint(os.Getegid())}
 	p := h.Start(t, "prlimit", append(args, flags...)...)
 	p.WaitFor(t, `\bready\b`)
 	t.Cleanup(func() {

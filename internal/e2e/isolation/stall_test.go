@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"net/netip"
 	"os"
 	"os/exec"
 	"testing"
@@ -70,27 +69,6 @@ func TestBlockingAndFullDescriptorsStallNobody(t *testing.T) {
 			t.Fatalf("event %d is %+v, %v", got, e, err)
 		}
 	}
-}
-
-func TestUnreadEventsAreBoundedForAllOfAUsersChannels(t *testing.T) {
-	const backlog, perCall = 1 << 18, 16
-	d := loopback(t)
-	n, c := newNeighbour(t, d, d), d.raw(t, alice)
-	id := call(c, abi.CMCreate, abi.CMCreateRequest{Space: abi.CMSpaceUDP}).Handle
-	call(c, abi.CMBind, abi.CMBindRequest{ID: id, Address: abi.CMAddressOf(netip.AddrPortFrom(c.gid.Addr(), 0))})
-	for i := range byte(perCall) {
-		call(c, abi.CMJoin, abi.CMGroupRequest{ID: id, Group: abi.GIDOf(netip.AddrFrom4([4]byte{239, 0, 0, i})), SendOnly: true})
-	}
-	for range 4 {
-		channel, _ := exchange(c, abi.CreateChannel, abi.Empty{})
-		for range backlog / perCall * 3 / 10 { // Each migration repeats the events.
-			call(c, abi.CMMigrate, abi.CMMigrateRequest{ID: id, Channel: channel.Handle})
-		}
-	}
-	if d.Stats(t).Counters["drop_events"] == 0 {
-		t.Error("the daemon keeps every event")
-	}
-	n.works()
 }
 
 func TestFullQueuesStallNobody(t *testing.T) {
