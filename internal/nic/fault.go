@@ -21,8 +21,8 @@ const (
 	maxFaultDelay = 10 * time.Second
 	// reorderDelay is how much longer than its neighbours a reordered frame takes.
 	reorderDelay = 200 * time.Microsecond
-	// maxDelayed is how many frames a delay line holds. Like a real queue it drops the rest.
-	maxDelayed = 4096
+	// A delay line grows with use from minDelayed frames to maxDelayed. Like a real queue it drops the rest.
+	minDelayed, maxDelayed = 64, 1 << 16
 )
 
 // An injector stands between a worker and the frames that it receives, and mistreats them.
@@ -38,6 +38,16 @@ type delayLine struct {
 	head, tail uint
 }
 
+func (l *delayLine) at(i uint) *delayedFrame { return &l.frames[i&uint(len(l.frames)-1)] }
+
+func (l *delayLine) grow() {
+	old := *l
+	l.frames = make([]delayedFrame, max(minDelayed, 2*len(old.frames)))
+	for i := l.head; i != l.tail; i++ {
+		*l.at(i) = *old.at(i)
+	}
+}
+
 type delayedFrame struct {
 	due      transport.Time
 	fromWire bool
@@ -48,17 +58,17 @@ func (l *delayLine) next() transport.Time {
 	if l.head == l.tail {
 		return transport.Never
 	}
-	return l.frames[l.head%maxDelayed].due
+	return l.at(l.head).due
 }
 
 func (l *delayLine) add(due transport.Time, frame []byte, fromWire bool) bool {
 	if l.tail-l.head == maxDelayed {
 		return false
 	}
-	if l.frames == nil {
-		l.frames = make([]delayedFrame, maxDelayed)
+	if l.tail-l.head == uint(len(l.frames)) {
+		l.grow()
 	}
-	f := &l.frames[l.tail%maxDelayed]
+	f := l.at(l.tail)
 	f.due, f.fromWire, f.bytes = due, fromWire, append(f.bytes[:0], frame...)
 	l.tail++
 	return true
@@ -108,7 +118,7 @@ func (w *worker) receiveDelayed(by transport.Time, limit int) (n int) {
 		if in.late.next() < line.next() {
 			line = &in.late
 		}
-		f := &line.frames[line.head%maxDelayed]
+		f := line.at(line.head)
 		line.head++
 		w.accept(f.bytes, f.fromWire)
 	}
@@ -129,7 +139,8 @@ func (s *session) setFaults(f abi.Faults) (abi.Empty, error) {
 			w.receiveDelayed(transport.Never, 2*maxDelayed)
 			w.endRun()
 			w.writer.flush()
-			if w.injector = nil; f != (abi.Faults{Seed: f.Seed}) {
+			w.injector = nil
+			if f != (abi.Faults{Seed: f.Seed}) {
 				w.injector = &injector{Faults: f, random: rand.New(rand.NewPCG(f.Seed, uint64(w.index)))}
 			}
 		})
