@@ -80,9 +80,9 @@ func (h timerHeap) place(i int, t timer) {
 
 func (h timerHeap) set(i int, t timer) { h[i], t.qp.timerIndex = t, i }
 
-// fireTimers expires a batch of timers, and releases the ACKs that are due.
-func (w *worker) fireTimers() {
-	for n := 0; n < batch && w.timers.next() <= w.now; n++ {
+// fireTimers expires a batch of the timers up to a horizon, and releases the ACKs that are due.
+func (w *worker) fireTimers(horizon transport.Time) {
+	for n := 0; n < batch && w.timers.next() <= horizon; n++ {
 		q := w.timers[0].qp
 		w.timers.remove(q)
 		q.engine.Expire(w.now)

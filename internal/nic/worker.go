@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/internal/link"
@@ -61,6 +62,7 @@ type worker struct {
 	held      []*qp // Those that hold an ACK back.
 	timers    timerHeap
 	budget    *budget.Budget[*session]
+	catchUp   budget.CatchUp
 	pool      *transport.Pool
 
 	touched     []*qp
@@ -148,7 +150,7 @@ func (w *worker) pass() (worked bool) {
 		w.publish()
 	}
 	w.readDoorbells()
-	w.fireTimers()
+	w.fireTimers(transport.Time(w.catchUp.Horizon(time.Duration(w.now), received, received >= batch)))
 	w.budget.SetDepth(w.state.ReceiveDepth)
 	w.budget.Admit()
 	sent := w.transmit()

@@ -26,8 +26,8 @@ const (
 	maxHostLimit = 1024
 	// minDepth is what a worker may count on, however many share the ring.
 	minDepth = 2 * Turn
-	// defaultDepth is for links that have no ring to overrun.
-	defaultDepth = 4096
+	// deepestRing is the most that a ring holds. It also stands in where a link has none.
+	deepestRing = 4096
 )
 
 // A QP is the requester of a queue pair, as a budget sees it.
@@ -62,7 +62,7 @@ type tenantKey[C comparable] struct {
 // New returns the budget of one of a device's workers.
 func New[C comparable](d *Device) *Budget[C] {
 	return &Budget[C]{
-		ring:  ring{device: d, depth: defaultDepth},
+		ring:  ring{device: d, depth: deepestRing},
 		hosts: map[netip.Addr]*host{}, tenants: map[tenantKey[C]]*tenant{},
 	}
 }
@@ -70,7 +70,7 @@ func New[C comparable](d *Device) *Budget[C] {
 // SetDepth says how many packets a receive ring holds. 0 stands for a link that has none.
 func (b *Budget[C]) SetDepth(packets int) {
 	if packets == 0 {
-		packets = defaultDepth
+		packets = deepestRing
 	}
 	b.ring.depth = packets
 }

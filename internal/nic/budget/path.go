@@ -18,11 +18,12 @@ type path struct {
 	// The rate is measured over rounds of at least one round trip.
 	start     time.Duration
 	delivered int
+	peak      int  // The most that was in flight.
 	limited   bool // A QP has waited for room in this round.
 }
 
-// deliver counts packets that a QP has had an answer to.
-func (p *path) deliver(now time.Duration, packets int, qp QP) {
+// deliver counts packets that a QP has had an answer to, out of all that were in flight to the host.
+func (p *path) deliver(now time.Duration, packets, inFlight int, qp QP) {
 	least, smoothed := qp.RoundTrip()
 	if least == 0 {
 		return
@@ -37,11 +38,13 @@ func (p *path) deliver(now time.Duration, packets int, qp QP) {
 		*p = path{least: p.least, start: now}
 		return
 	}
-	p.delivered += packets
+	p.delivered, p.peak = p.delivered+packets, max(p.peak, inFlight)
 	if elapsed < p.least {
 		return
 	}
-	product := int(int64(p.delivered) * int64(p.least-hostTime) / int64(elapsed))
+	// Answers that come in a burst overstate the rate. It is at most what was in flight, once a round trip.
+	rate := min(float64(p.delivered)/float64(elapsed), float64(p.peak)/float64(smoothed))
+	product := int(rate * float64(p.least-hostTime))
 	switch {
 	case !p.limited:
 		p.holds = max(p.holds, product)
@@ -51,5 +54,5 @@ func (p *path) deliver(now time.Duration, packets int, qp QP) {
 	default:
 		p.holds = product
 	}
-	p.start, p.delivered, p.limited = now, 0, false
+	p.start, p.delivered, p.peak, p.limited = now, 0, 0, false
 }
