@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rxed/rxed/internal/netlab"
 	"github.com/rxed/rxed/internal/report"
 )
 
@@ -50,8 +51,7 @@ func incast(r *rig) (reading, error) {
 	if err != nil {
 		return nil, err
 	}
-	shaper := words("tc qdisc add dev port1 root tbf rate %gmbit burst 32kb limit 256kb", bottleneckGbps*1000)
-	if _, err := r.output(&host{Host: sw.Host, cpu: clientCPU}, shaper...); err != nil {
+	if err := r.slowDown(sw, bottleneckGbps, "256kb"); err != nil {
 		return nil, err
 	}
 	receiver := hosts[0]
@@ -70,6 +70,13 @@ func incast(r *rig) (reading, error) {
 		return nil, err
 	}
 	return withCores(func() (reading, error) { return r.watchFlows(receiver, flows) })
+}
+
+// slowDown shapes the port that leads to a switch's first host.
+func (r *rig) slowDown(sw *netlab.Switch, rateGbps float64, queue string) error {
+	shaper := words("tc qdisc add dev port1 root tbf rate %gmbit burst 32kb limit %s", rateGbps*1000, queue)
+	_, err := r.output(&host{Host: sw.Host, cpu: clientCPU}, shaper...)
+	return err
 }
 
 // startFlows starts WRITEs that outlast the sample. An rxeperf exits if its QP fails.

@@ -18,6 +18,8 @@ const (
 	fairness  metric = "Jain index"
 	perQP     metric = "KiB per QP"
 	idleShare metric = "% of a core"
+	longest   metric = "ms at worst"
+	toFail    metric = "s until all fail"
 )
 
 // A reading is what one sample of a trial has given.

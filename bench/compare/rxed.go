@@ -2,14 +2,11 @@ package main
 
 import (
 	"cmp"
-	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/rxed/rxed/internal/netlab"
 	"github.com/rxed/rxed/internal/report"
-	"github.com/rxed/rxed/verbs"
 )
 
 // rxeperf runs a test, such as "write-bw -s 64", on a network.
@@ -55,7 +52,7 @@ func idleDaemon(r *rig) (reading, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := r.connectIdle(client, server, 1); err != nil {
+	if _, err := r.connect(client, server, 1, 0); err != nil {
 		return nil, err
 	}
 	if _, err := r.rxeperf(client, server, "write-bw"); err != nil {
@@ -86,50 +83,10 @@ func memoryPerQP(count int) probe {
 		if err != nil {
 			return nil, err
 		}
-		if err := r.connectIdle(client, server, count); err != nil {
+		if _, err := r.connect(client, server, count, 0); err != nil {
 			return nil, err
 		}
 		after, err := server.daemon.anonymousKiB()
 		return reading{perQP: (after - before) / float64(count)}, err
 	}
-}
-
-// connectIdle connects QPs between two hosts, which last until the rig is closed.
-func (r *rig) connectIdle(a, b *host, count int) error {
-	near, err := r.createIdle(a, count)
-	if err != nil {
-		return err
-	}
-	far, err := r.createIdle(b, count)
-	if err != nil {
-		return err
-	}
-	for i := range near {
-		here, errA := near[i].Endpoint()
-		there, errB := far[i].Endpoint()
-		if err := cmp.Or(errA, errB, near[i].Connect(here, there), far[i].Connect(there, here), context.Cause(r.ctx)); err != nil {
-			return fmt.Errorf("connect QP %d: %w", i, err)
-		}
-	}
-	return nil
-}
-
-func (r *rig) createIdle(h *host, count int) ([]*verbs.QP, error) {
-	dev, err := verbs.Open(verbs.WithSocket(h.socket))
-	if err != nil {
-		return nil, err
-	}
-	r.devices = append(r.devices, dev)
-	pd, errA := dev.AllocPD()
-	cq, errB := dev.CreateCQ(1)
-	if err := cmp.Or(errA, errB); err != nil {
-		return nil, err
-	}
-	qps := make([]*verbs.QP, count)
-	for i := range qps {
-		if qps[i], err = pd.CreateQP(verbs.QPConfig{SendCQ: cq}); err != nil {
-			return nil, err
-		}
-	}
-	return qps, nil
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"strconv"
+	"time"
 )
 
 // The peers, as the tables name them.
@@ -36,7 +37,8 @@ const (
 func sections() []section {
 	return []section{
 		bandwidthSection(), rateSection(), latencySection(), bandwidthBySize(), latencyBySize(),
-		localSection(), lossSection(), qpSection(), idleSection(), incastSection(), guestSection(),
+		localSection(), lossSection(), qpSection(), idleSection(), incastSection(), sharingSection(),
+		guestSection(),
 	}
 }
 
@@ -237,6 +239,26 @@ func incastSection() section {
 	k := s.add("4 hosts into 0.5 Gb/s", viaDaemon, gbps, incast)
 	s.aim(alone(k, gbps), atLeast, 0.9*bottleneckGbps)
 	s.aim(alone(k, fairness), atLeast, 0.9)
+	return s
+}
+
+func sharingSection() section {
+	s := section{name: "sharing", slow: true, stretch: 2}
+	s.aim(alone(s.add("a 32 MiB READ through 0.1 Gb/s", viaDaemon, gbps, slowRead), gbps), atLeast, 0.85*slowPortGbps)
+	for _, test := range []string{"write-bw", "read-bw"} {
+		work, command := test+", 1 MiB, MTU 1500", sized(test, 1<<20)+" -t 16"
+		near := s.add(work, viaDaemon, gbps, rxeperf(delayedPair(0), command))
+		far := s.add(work+", 1 ms each way", viaDaemon, gbps, rxeperf(delayedPair(time.Millisecond), command))
+		s.aim(ratio(far, near, gbps), atLeast, 0.7)
+	}
+	const beside = "an 8 B WRITE beside "
+	reads := s.add(beside+"16 long READs", viaDaemon, longest, besideLongReads)
+	dead := s.add(beside+"3000 dead QPs", viaDaemon, longest, besideDeadQPs)
+	refused := s.add(beside+"1000 QPs in RNR", viaDaemon, longest, besideRNR)
+	for _, k := range []key{reads, dead, refused} {
+		s.aim(alone(k, longest), below, 50)
+	}
+	s.aim(alone(dead, toFail), below, 2)
 	return s
 }
 

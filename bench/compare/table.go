@@ -144,7 +144,7 @@ func (r record) cores(k key) string {
 
 // also returns the second figure that some trials have.
 func (r record) also(k key) string {
-	for _, m := range []metric{fairness, perACK} {
+	for _, m := range []metric{fairness, perACK, toFail} {
 		if value, _ := r.median(k, m); value > 0 {
 			return r.text(k, m)
 		}
