@@ -11,10 +11,9 @@ import (
 )
 
 func TestFourHostsShareASlowPort(t *testing.T) {
-	testhost.NeedTool(t, "tc")
 	b := newBridge(t)
 	sink := b.addNode(t)
-	b.Run(t, "tc", strings.Fields("qdisc add dev port1 root tbf rate 100mbit burst 32kb limit 256kb")...)
+	b.slowDown(t, "100mbit", "256kb")
 	const size, messages = 1 << 20, 4
 	var ends [4][2]*rig.End
 	for i := range ends {
@@ -53,10 +52,15 @@ type crowd struct {
 
 func newCrowd(t *testing.T, size int) crowd {
 	b := newBridge(t)
-	c := crowd{sender: b.addNode(t), receiver: b.addNode(t)}
+	return crowdBetween(t, b.addNode(t), b.addNode(t), size, rig.Options{})
+}
+
+// crowdBetween connects QPs that all use one region on each node.
+func crowdBetween(t *testing.T, sender, receiver node, size int, o rig.Options) crowd {
+	c := crowd{sender: sender, receiver: receiver}
 	c.sender.logCountersOnFailure(t)
 	c.receiver.logCountersOnFailure(t)
-	from, to := rig.NewEnd(t, c.sender.Open(t), rig.Options{}), rig.NewEnd(t, c.receiver.Open(t), rig.Options{})
+	from, to := rig.NewEnd(t, c.sender.Open(t), o), rig.NewEnd(t, c.receiver.Open(t), o)
 	c.cq = rig.Must(from.Dev.CreateCQ(size * crowdDepth))(t)
 	for range size {
 		x := from.Sibling(verbs.QPConfig{SendCQ: c.cq, SendDepth: crowdDepth, RecvDepth: 1})
@@ -67,9 +71,33 @@ func newCrowd(t *testing.T, size int) crowd {
 	return c
 }
 
-func (c crowd) fillQueues(op verbs.Op) {
+func (c crowd) fillQueues(op verbs.Op) { c.post(op, 1024, crowdDepth) }
+
+// post gives each QP count requests.
+func (c crowd) post(op verbs.Op, size, count int) {
 	for i, x := range c.from {
-		x.Post(slices.Repeat([]verbs.SendWR{{Op: op, SGEs: x.Range(0, 1024), Remote: c.to[i].MR.Remote()}}, crowdDepth)...)
+		x.Post(slices.Repeat([]verbs.SendWR{{Op: op, SGEs: x.Range(0, size), Remote: c.to[i].MR.Remote()}}, count)...)
+	}
+}
+
+// await waits for count completions of each QP, and counts them by status.
+func (c crowd) await(t *testing.T, count int) map[verbs.Status]int {
+	t.Helper()
+	statuses, done := map[verbs.Status]int{}, make([]verbs.Completion, 256)
+	for left := len(c.from) * count; left > 0; {
+		n := rig.Must(c.cq.Wait(rig.Context(t), done))(t)
+		for _, completion := range done[:n] {
+			statuses[completion.Status]++
+		}
+		left -= n
+	}
+	return statuses
+}
+
+func (c crowd) expectSuccess(t *testing.T, count int) {
+	t.Helper()
+	if statuses := c.await(t, count); statuses[verbs.StatusSuccess] != len(c.from)*count {
+		t.Fatalf("the requests ended as %v", statuses)
 	}
 }
 
@@ -92,16 +120,9 @@ func (c crowd) expectProgress(t *testing.T) {
 
 func TestThousandsOfQPsDoNotOverrunTheRings(t *testing.T) {
 	c := newCrowd(t, 2000)
-	done := make([]verbs.Completion, 256)
 	for _, op := range []verbs.Op{verbs.OpWrite, verbs.OpRead, verbs.OpWrite} {
 		c.fillQueues(op)
-		for left := len(c.from) * crowdDepth; left > 0; {
-			n := rig.Must(c.cq.Wait(rig.Context(t), done))(t)
-			for _, completion := range done[:n] {
-				rig.Check(t, completion.Err())
-			}
-			left -= n
-		}
+		c.expectSuccess(t, crowdDepth)
 	}
 	expectNoOverrun(t, c.sender)
 	expectNoOverrun(t, c.receiver)

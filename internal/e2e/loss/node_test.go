@@ -24,6 +24,13 @@ func newBridge(t *testing.T) bridge {
 	return bridge{testhost.NewSwitch(t, netlab.Wire{MTU: 4200})}
 }
 
+// slowDown shapes the port that leads to the first host.
+func (b bridge) slowDown(t *testing.T, rate, queue string) {
+	t.Helper()
+	testhost.NeedTool(t, "tc")
+	b.Run(t, "tc", "qdisc", "add", "dev", "port1", "root", "tbf", "rate", rate, "burst", "32kb", "limit", queue)
+}
+
 // apply puts RoCE frames through nftables rules until the test ends, and fails the test unless
 // the rules have counted some.
 func (b bridge) apply(t *testing.T, rules ...string) {
@@ -51,8 +58,13 @@ type node struct {
 
 func (b bridge) addNode(t *testing.T) node {
 	t.Helper()
-	n := node{b.AddHost(t), rig.Daemon{Socket: rig.SocketPath(t)}}
-	n.Start(t, testhost.Build(t, "cmd/rxed"), "--iface", netlab.Iface, "--socket", n.Socket).WaitFor(t, `\bready\b`)
+	return startNode(t, b.AddHost(t))
+}
+
+func startNode(t *testing.T, h testhost.Host, flags ...string) node {
+	t.Helper()
+	n := node{h, rig.Daemon{Socket: rig.SocketPath(t)}}
+	n.Start(t, testhost.Build(t, "cmd/rxed"), append(flags, "--iface", netlab.Iface, "--socket", n.Socket)...).WaitFor(t, `\bready\b`)
 	return n
 }
 

@@ -16,7 +16,7 @@ var rounds = flag.Int("rounds", 1, "how many times each transfer to and from Sof
 
 const (
 	pathMTU    = 1024
-	regionSize = 1 << 20
+	regionSize = 2 << 20
 	nearWrap   = 0xffff00
 	// wordSize bytes at the start of each region are the target of atomics.
 	wordSize = 8
@@ -51,16 +51,21 @@ var workloads = []struct {
 	}, 6)},
 }
 
+// hugeReads are longer than a window, so rxed asks for them in parts and Soft-RoCE at once.
+var hugeReads = []batch{{verbs.OpRead, 700*pathMTU + 8, 2}, {verbs.OpWrite, long, 1}, {verbs.OpRead, 300 * pathMTU, 1}}
+
+var ways = map[string]func(*duo, *testing.T, []batch){"from rxed": (*duo).weRequest, "to rxed": (*duo).theyRequest}
+
 func TestSoftRoCEUnderLoss(t *testing.T) {
 	b := newBridge(t)
 	g := b.AddGuest(t, testhost.GuestOptions{})
 	n := b.addNode(t)
 	for _, percent := range []int{1, 5} {
 		for _, depth := range []int{1, 16} {
-			for way, run := range map[string]func(*duo, *testing.T, []batch){"from rxed": (*duo).weRequest, "to rxed": (*duo).theyRequest} {
+			for way, run := range ways {
 				t.Run(fmt.Sprintf("loss %d depth %d %s", percent, depth, way), func(t *testing.T) {
 					n.logCountersOnFailure(t)
-					d := newDuo(t, n, g, depth)
+					d := newDuo(t, n, g, depth, 16)
 					b.lose(t, percent)
 					for range *rounds {
 						for _, w := range workloads {
@@ -70,6 +75,18 @@ func TestSoftRoCEUnderLoss(t *testing.T) {
 					}
 				})
 			}
+		}
+	}
+	for _, depth := range []int{1, 2, 16} {
+		for way, run := range ways {
+			t.Run(fmt.Sprintf("huge READs depth %d %s", depth, way), func(t *testing.T) {
+				n.logCountersOnFailure(t)
+				d := newDuo(t, n, g, depth, depth)
+				b.lose(t, 1)
+				for range *rounds {
+					run(d, t, hugeReads)
+				}
+			})
 		}
 	}
 }
@@ -85,7 +102,8 @@ type duo struct {
 	packets, messages int // What the requests so far should have taken.
 }
 
-func newDuo(t *testing.T, n node, g *testhost.Guest, depth int) *duo {
+// newDuo keeps up to depth requests posted, on a connection that allows for so many READs at once.
+func newDuo(t *testing.T, n node, g *testhost.Guest, depth, reads int) *duo {
 	t.Helper()
 	d := &duo{
 		node: n, depth: depth,
@@ -94,8 +112,8 @@ func newDuo(t *testing.T, n node, g *testhost.Guest, depth int) *duo {
 	}
 	local := d.ours.Endpoint()
 	// Soft-RoCE needs its timer for many losses, and never runs out of retries. This is 34 ms.
-	d.theirs.Connect(t, testhost.Endpoint{GID: local.GID, QPN: uint32(local.QPN), PSN: uint32(local.PSN)}, testhost.Path{MTU: pathMTU, Timeout: 13})
-	d.ours.ConnectTo(verbs.Endpoint{GID: g.IPv4, QPN: verbs.QPN(d.theirs.QPN), PSN: nearWrap})
+	d.theirs.Connect(t, testhost.Endpoint{GID: local.GID, QPN: uint32(local.QPN), PSN: uint32(local.PSN)}, testhost.Path{MTU: pathMTU, Timeout: 13, ReadDepth: reads})
+	d.ours.ConnectTo(verbs.Endpoint{GID: g.IPv4, QPN: verbs.QPN(d.theirs.QPN), PSN: nearWrap, MaxReads: reads})
 	return d
 }
 
@@ -169,7 +187,7 @@ func (d *duo) weRequest(t *testing.T, batches []batch) {
 			requests = append(requests, r)
 		}
 	}
-	d.ours.Post(requests[:d.depth]...)
+	d.ours.Post(requests[:min(d.depth, len(requests))]...)
 	for i := range requests {
 		if c := d.ours.Done(); c.ID != uint64(i) {
 			t.Fatalf("completion %d is %+v", i, c)
