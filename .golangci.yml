@@ -26,6 +26,7 @@ linters:
           files: ["${config-path}/verbs/*.go", "!$test"]
           allow:
             - github.com/rxed/rxed/internal/abi$
+            - github.com/rxed/rxed/internal/backlog$
             - github.com/rxed/rxed/internal/cpu$
             - github.com/rxed/rxed/internal/dial$
             - github.com/rxed/rxed/transport/ib$

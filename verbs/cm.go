@@ -122,6 +122,20 @@ func checkData(data []byte, limit int) error {
 	return nil
 }
 
+func checkContext(ctx context.Context) error {
+	if ctx == nil {
+		return invalid("the context is nil; pass context.Background() to wait without limit")
+	}
+	return nil
+}
+
+func checkQP(qp *QP) error {
+	if qp == nil {
+		return invalid("the QP is nil; make one with CreateQP")
+	}
+	return nil
+}
+
 // await returns the ID's next event, or as an error what has come in place of the one wanted.
 func (id *cmID) await(ctx context.Context, want abi.CMEventType) (e abi.CMEvent, err error) {
 	select {

@@ -1,6 +1,7 @@
 package verbs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,7 +19,7 @@ func (pd *PD) Lookup(ctx context.Context, address string, privateData []byte) (D
 }
 
 func (pd *PD) lookup(ctx context.Context, address string, data []byte) (to Destination, answer []byte, err error) {
-	if err = checkData(data, abi.CMLookupData); err != nil {
+	if err = cmp.Or(checkContext(ctx), checkData(data, abi.CMLookupData)); err != nil {
 		return to, nil, err
 	}
 	id, err := pd.dev.reach(ctx, UD, address, &ConnConfig{})
@@ -64,6 +65,9 @@ func (pd *PD) Join(ctx context.Context, qp *QP, group netip.Addr) (*Group, error
 }
 
 func (pd *PD) join(ctx context.Context, qp *QP, group netip.Addr) (_ *Group, err error) {
+	if err = cmp.Or(checkContext(ctx), checkQP(qp)); err != nil {
+		return nil, err
+	}
 	attr, err := qp.Query()
 	switch {
 	case err != nil:

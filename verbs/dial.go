@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"sync/atomic"
 
 	"github.com/rxed/rxed/internal/abi"
 )
@@ -54,7 +55,7 @@ func (qp *QP) dial(ctx context.Context, address string, c *ConnConfig) (_ *Conn,
 		return nil, invalid("a UD QP has no connection; use PD.Lookup")
 	}
 	offer, err := c.check(qp, abi.CMConnectData)
-	if err != nil {
+	if err = cmp.Or(err, checkContext(ctx)); err != nil {
 		return nil, err
 	}
 	id, err := qp.dev.reach(ctx, qp.config.Type, address, c)
@@ -103,27 +104,82 @@ func (id *cmID) ready(qp *QP, offer abi.CMParams) error {
 }
 
 func (qp *QP) flush() {
-	_ = qp.Modify(QPAttr{State: StateError}, AttrState) // It fails only if the QP is closed or reset.
+	_ = qp.modify(QPAttr{State: StateError}, AttrState) // It fails only if the QP is closed or reset.
 }
 
 // A Conn is a connection that the connection manager has made between two QPs. When it ends, from
 // either side or because the peer's process has died, its QP goes to StateError and flushes.
+// It also ends, at both sides, when a QP fails, is reset or is closed.
 type Conn struct {
 	id   *cmID
 	qp   *QP
 	info abi.CMInfo
 	data []byte
-	done chan struct{}
+
+	disconnecting atomic.Bool // Only the peer's answer is to end it, not the flush of its QP.
+	stopWatching  context.CancelFunc
+	done          chan struct{}
 }
 
 func newConn(id *cmID, qp *QP, info abi.CMInfo, data []byte) *Conn {
-	c := &Conn{id, qp, info, data, make(chan struct{})}
-	go func() {
-		_, _ = id.await(context.Background(), abi.CMDisconnected) // Whatever comes is the end.
-		c.qp.flush()
-		close(c.done)
-	}()
+	ctx, cancel := context.WithCancel(context.Background())
+	c := &Conn{id: id, qp: qp, info: info, data: data, stopWatching: cancel, done: make(chan struct{})}
+	qp.connMu.Lock()
+	qp.conn = c
+	qp.connMu.Unlock()
+	go c.watch(ctx)
+	// A daemon from before this option refuses it with ENOSYS, and then a QP's failure goes unnoticed.
+	_, err := abi.CMSetOption.Do(id.dev.conn, abi.CMOptionRequest{ID: id.handle, Option: abi.CMOptionFollowQP, Value: uint32(qp.handle)})
+	if errors.Is(err, ErrInvalid) { // The QP has been closed meanwhile.
+		c.abort()
+	}
 	return c
+}
+
+// watch waits for the end of the connection. Whatever comes is that.
+func (c *Conn) watch(ctx context.Context) {
+	defer close(c.done)
+	defer c.stopWatching()
+	for {
+		e, _ := c.id.await(ctx, abi.CMDisconnected)
+		if e.Type != abi.CMQPStopped || !c.disconnecting.Load() {
+			c.releaseQP()
+			return
+		}
+	}
+}
+
+// releaseQP flushes the QP, unless it has left this connection: it may be in another by now.
+func (c *Conn) releaseQP() {
+	qp := c.qp
+	qp.connMu.Lock()
+	defer qp.connMu.Unlock()
+	if qp.conn == c {
+		qp.conn = nil
+		qp.flush()
+	}
+}
+
+// abort ends a connection whose QP has stopped. The peer is told before it can hear from that QP anew.
+func (c *Conn) abort() {
+	_ = c.id.call(abi.CMDisconnect) // It fails only if the connection has ended already.
+	c.stopWatching()
+	<-c.done
+}
+
+// stop runs a call that flushes, resets or destroys the QP, and then ends its connection, if it has one.
+func (qp *QP) stop(call func() error) error {
+	qp.connMu.Lock()
+	var ended *Conn
+	err := call()
+	if err == nil {
+		ended, qp.conn = qp.conn, nil
+	}
+	qp.connMu.Unlock()
+	if ended != nil {
+		ended.abort()
+	}
+	return err
 }
 
 // LocalAddr returns this end's address.
@@ -135,18 +191,23 @@ func (c *Conn) RemoteAddr() netip.AddrPort { return c.info.Remote.AddrPort() }
 // PrivateData returns what the peer has sent when it dialed or accepted, padded with zeros.
 func (c *Conn) PrivateData() []byte { return c.data }
 
-// Done returns a channel that is closed once the connection has ended and the QP has flushed.
+// Done returns a channel that is closed once the connection has ended and the QP has flushed,
+// or has been reset or closed.
 func (c *Conn) Done() <-chan struct{} { return c.done }
 
 // Disconnect ends the connection, and waits until the peer has confirmed that or has been silent
 // for too long. Sends that have not completed may be lost. Close must still be called.
 func (c *Conn) Disconnect(ctx context.Context) error {
+	if err := checkContext(ctx); err != nil {
+		return c.id.dev.wrap("disconnect", err)
+	}
 	select {
 	case <-c.done:
 		return nil
 	default:
 	}
-	c.qp.flush()
+	c.disconnecting.Store(true)
+	c.releaseQP()
 	if err := c.id.call(abi.CMDisconnect); err != nil && !errors.Is(err, ErrInvalid) { // That is from a Close.
 		return c.id.dev.wrap("disconnect", err)
 	}
@@ -161,11 +222,7 @@ func (c *Conn) Disconnect(ctx context.Context) error {
 // Close ends the connection without waiting for the peer, whom the device goes on to tell. The QP
 // stays the caller's to close, or to reset and use again.
 func (c *Conn) Close() error {
-	select {
-	case <-c.done:
-	default:
-		c.qp.flush() // Before the peer hears, so that it has the last ACK by then.
-	}
+	c.releaseQP() // Before the peer hears, so that nothing is delivered afterwards.
 	err := c.id.close()
 	if err == nil {
 		<-c.done

@@ -3,8 +3,10 @@ package verbs
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"github.com/rxed/rxed/internal/abi"
+	"github.com/rxed/rxed/internal/backlog"
 )
 
 // An Event is something that happened to an object outside any work request. At most one of QP,
@@ -20,36 +22,35 @@ type Event struct {
 // A listener is an object with events of a kind of its own.
 type listener interface{ hear(message []byte) }
 
-// maxEvents is how many unread events are kept. Beyond that the oldest go.
-const maxEvents = 1 << 16
-
-// An eventQueue holds events as they came, so that it keeps no closed object alive.
+// An eventQueue holds the unread events of open objects. It keeps no object alive.
 type eventQueue struct {
 	mu      sync.Mutex
-	list    []abi.Event
+	unread  backlog.Queue[abi.Event]
 	arrived chan struct{}
+	fatal   atomic.Bool // EventDeviceFatal is still to be read, after all others.
 }
 
 func (q *eventQueue) push(e abi.Event) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if len(q.list) == maxEvents {
-		q.list = q.list[1:]
-	}
-	q.list = append(q.list, e)
+	q.unread.Push(e.Handle, e)
 	signal(q.arrived)
 }
 
-func (q *eventQueue) pop() (e abi.Event, ok bool) {
+func (q *eventQueue) pop() (abi.Event, bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if len(q.list) == 0 {
-		return e, false
+	e, ok := q.unread.Pop()
+	if ok {
+		signal(q.arrived) // There may be more, for another reader.
 	}
-	if e, q.list = q.list[0], q.list[1:]; len(q.list) > 0 {
-		signal(q.arrived)
-	}
-	return e, true
+	return e, ok
+}
+
+func (q *eventQueue) forget(h abi.Handle) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.unread.Forget(h)
 }
 
 func signal(c chan<- struct{}) {
@@ -74,21 +75,22 @@ func (d *Device) readEvents() {
 			}
 		case abi.EventAsync:
 			d.events.push(e)
+			if e.Handle != 0 && d.find(e.Handle) == nil { // It has been closed since.
+				d.events.forget(e.Handle)
+			}
 		default:
 			if o, ok := d.find(e.Handle).(listener); ok {
 				o.hear(buffer[:n])
 			}
 		}
 	}
-	if d.whyGone() == ErrDeviceLost { //nolint:errorlint // It returns the values themselves.
-		d.events.push(abi.Event{Type: EventDeviceFatal})
-	}
+	d.events.fatal.Store(d.whyGone() == ErrDeviceLost) //nolint:errorlint // It returns the values themselves.
 	d.failed.Store(true)
 	close(d.gone)
 }
 
 // NextEvent waits for the next asynchronous event. Those of objects that have been closed are left
-// out. If the daemon stops, the last event is EventDeviceFatal, and then comes [ErrDeviceLost].
+// out, and no other is lost, however late it is read. If the daemon stops, the last event is EventDeviceFatal, and then comes [ErrDeviceLost].
 func (d *Device) NextEvent(ctx context.Context) (Event, error) {
 	for {
 		gone := d.failed.Load()
@@ -102,6 +104,9 @@ func (d *Device) NextEvent(ctx context.Context) (Event, error) {
 			e.CQ, _ = o.(*CQ)
 			e.SRQ, _ = o.(*SRQ)
 			return e, nil
+		}
+		if gone && d.events.fatal.Swap(false) {
+			return Event{Type: EventDeviceFatal}, nil
 		}
 		if gone {
 			return Event{}, d.whyGone()

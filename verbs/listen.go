@@ -56,6 +56,9 @@ func (l *Listener) Close() error { return l.id.destroy("close listener") }
 
 // Next waits for a request, which the caller must accept, answer or reject.
 func (l *Listener) Next(ctx context.Context) (*ConnRequest, error) {
+	if err := checkContext(ctx); err != nil {
+		return nil, l.id.dev.wrap("take a request", err)
+	}
 	for {
 		e, err := l.id.await(ctx, abi.CMConnectRequest)
 		if err != nil {
@@ -131,6 +134,9 @@ func (r *ConnRequest) Accept(ctx context.Context, qp *QP, c ConnConfig) (conn *C
 }
 
 func (r *ConnRequest) accept(ctx context.Context, id *cmID, qp *QP, c *ConnConfig) error {
+	if err := cmp.Or(checkContext(ctx), checkQP(qp)); err != nil {
+		return err
+	}
 	if qp.config.Type != r.info.Type || r.info.Type == UD {
 		return invalid(fmt.Sprintf("the request is for %v and the QP is %v; use a QP of the listener's type, and Answer for UD", r.info.Type, qp.config.Type))
 	}
@@ -158,6 +164,9 @@ func (r *ConnRequest) accept(ctx context.Context, id *cmID, qp *QP, c *ConnConfi
 // It takes up to 136 bytes of private data.
 func (r *ConnRequest) Answer(qp *QP, privateData []byte) error {
 	return r.settle("answer", func(id *cmID) (bool, error) {
+		if err := checkQP(qp); err != nil {
+			return false, err
+		}
 		attr, err := qp.Query()
 		if err == nil && (r.info.Type != UD || qp.config.Type != UD || qp.dev != id.dev || attr.QKey == 0) {
 			err = invalid("only a lookup can be answered, with a UD QP of this device that has a Q_Key; use Accept, or set QKey")

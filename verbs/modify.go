@@ -96,7 +96,15 @@ type QPAttr struct {
 // Modify sets the attributes that mask names, by the rules of ibv_modify_qp, except that the port
 // and the P_Key index are implied. An error names the attribute at fault, and changes nothing.
 // Setting a path waits for the neighbour to be resolved, for up to a few seconds.
-func (qp *QP) Modify(a QPAttr, mask AttrMask) (err error) {
+// A move to StateError or StateReset ends the QP's [Conn], if it has one.
+func (qp *QP) Modify(a QPAttr, mask AttrMask) error {
+	if mask&AttrState != 0 && (a.State == StateError || a.State == StateReset) {
+		return qp.stop(func() error { return qp.modify(a, mask) })
+	}
+	return qp.modify(a, mask)
+}
+
+func (qp *QP) modify(a QPAttr, mask AttrMask) (err error) {
 	r := abi.ModifyRequest{QP: qp.handle, Mask: mask, Attr: abi.QPAttr{
 		Port: 1, State: a.State, Access: a.Access, QKey: a.QKey, MTU: a.MTU, DestQP: a.DestQP, SendPSN: a.SendPSN, RecvPSN: a.RecvPSN,
 		Timeout: a.Timeout, RetryCount: a.RetryCount, RNRRetry: a.RNRRetry, MinRNRTimer: a.MinRNRTimer,

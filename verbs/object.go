@@ -79,6 +79,7 @@ func (r *ref) destroy(operation string) error {
 	d.freeing.Add(1)
 	d.mu.Unlock()
 	defer d.freeing.Done()
+	d.events.forget(r.handle)
 	o.free()
 	return nil
 }

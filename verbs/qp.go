@@ -3,6 +3,7 @@ package verbs
 import (
 	"cmp"
 	"math/rand/v2"
+	"sync"
 
 	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/transport/ib"
@@ -34,6 +35,9 @@ type QP struct {
 
 	mapping    []byte
 	send, recv workQueue
+
+	connMu sync.Mutex
+	conn   *Conn // Set from Dial or Accept until that connection ends.
 }
 
 // CreateQP makes a queue pair that is ready for receives to be posted. A connected type is in
@@ -103,8 +107,10 @@ func (qp *QP) QPN() QPN { return qp.number }
 func (qp *QP) Config() QPConfig { return qp.config }
 
 // Close destroys the QP. Its outstanding requests make no completions; to get them flushed, move
-// it to StateError first.
-func (qp *QP) Close() error { return qp.destroy("close QP") }
+// it to StateError first. Its [Conn], if it has one, ends.
+func (qp *QP) Close() error {
+	return qp.stop(func() error { return qp.destroy("close QP") })
+}
 
 func (qp *QP) free() {
 	qp.recv.close()

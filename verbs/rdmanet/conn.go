@@ -1,8 +1,10 @@
 package rdmanet
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
@@ -16,7 +18,7 @@ import (
 
 const network = "rdma"
 
-// linger is how long Close waits for a peer that does not take what has been written.
+// linger is how long Close and CloseWrite wait for a peer that does not take what has been written.
 const linger = 10 * time.Second
 
 // An Addr is an address of the connection manager. Its ports are not the kernel's.
@@ -126,25 +128,42 @@ func (c *Conn) writeSome(p []byte) (int, error) {
 }
 
 // CloseWrite ends the stream to the peer, which reads [io.EOF] after all that has been written.
-// Reading goes on.
+// Reading goes on. It waits for the peer's device, and fails, as Close does.
 func (c *Conn) CloseWrite() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
 		return c.opError("close", net.ErrClosed)
 	}
-	c.endWriting()
-	return nil
+	return c.opError("close", c.endWriting())
 }
 
-func (c *Conn) endWriting() {
+// endWriting ends the stream, and waits until the peer's device has all of it.
+func (c *Conn) endWriting() error {
 	c.out.ended = true
 	c.push()
 	c.changed.Broadcast()
+	var patience deadline
+	patience.set(c, time.Now().Add(linger))
+	defer patience.set(c, time.Time{})
+	for c.failure == nil && !c.out.endDelivered && !patience.passed {
+		c.changed.Wait()
+	}
+	cause := cmp.Or(c.failure, os.ErrDeadlineExceeded)
+	switch missing := c.out.written - c.out.delivered; {
+	case c.out.endDelivered:
+		return nil
+	case missing > 0:
+		return fmt.Errorf("the last %d bytes may not have arrived: %w", missing, cause)
+	case c.failure == nil, errors.Is(cause, syscall.ECONNABORTED):
+		return fmt.Errorf("the end of the stream may not have arrived: %w", cause)
+	}
+	return nil // The peer has every byte, and the connection has ended before it could be told more.
 }
 
 // Close waits until the peer's device has all that has been written, so that the process may exit,
 // and then disconnects. That takes a round trip, whether or not the peer reads, and at most 10 s.
+// It returns an error if some of those bytes may not have arrived. The connection is closed all the same.
 func (c *Conn) Close() error {
 	c.mu.Lock()
 	if c.closed {
@@ -152,27 +171,15 @@ func (c *Conn) Close() error {
 		return c.opError("close", net.ErrClosed)
 	}
 	c.closed = true
-	c.endWriting()
-	err := c.drain()
+	c.readDeadline.set(c, time.Time{})
+	c.writeDeadline.set(c, time.Time{})
+	err := c.endWriting()
 	c.fail(net.ErrClosed)
 	c.mu.Unlock()
 
 	err = errors.Join(err, c.link.close())
 	<-c.pumped
 	return c.opError("close", err)
-}
-
-func (c *Conn) drain() error {
-	c.readDeadline.set(c, time.Time{})
-	c.writeDeadline.set(c, time.Now().Add(linger))
-	defer c.writeDeadline.set(c, time.Time{})
-	for c.failure == nil && c.out.sends > 0 {
-		if c.writeDeadline.passed {
-			return os.ErrDeadlineExceeded
-		}
-		c.changed.Wait()
-	}
-	return nil
 }
 
 // LocalAddr returns an [Addr].

@@ -25,6 +25,8 @@ const greeting = "rdmanet\x01"
 
 var errForeignPeer = fmt.Errorf("the peer does not speak this version of rdmanet: %w; check the port", syscall.EPROTO)
 
+var errNoDevice = fmt.Errorf("the device is nil: %w; open one with verbs.Open", verbs.ErrInvalid)
+
 // A link is the RDMA side of a connection. It has a protection domain of its own, so that no other
 // peer can reach its ring.
 type link struct {
@@ -39,6 +41,9 @@ type link struct {
 }
 
 func newLink(dev *verbs.Device) (*link, error) {
+	if dev == nil {
+		return nil, errNoDevice
+	}
 	l := &link{}
 	if err := l.build(dev); err != nil {
 		return nil, errors.Join(err, l.close())
@@ -105,8 +110,9 @@ func ringOf(data []byte) (verbs.Remote, error) {
 }
 
 // send writes length bytes of the ring, which may be none, and delivers a signal behind them.
+// The signal is also the ID of the request.
 func (l *link) send(s signal, offset, length int) error {
-	request := verbs.SendWR{Op: verbs.OpWriteImm, Imm: uint32(s), Remote: l.peer.Add(offset)}
+	request := verbs.SendWR{ID: uint64(s), Op: verbs.OpWriteImm, Imm: uint32(s), Remote: l.peer.Add(offset)}
 	if length > 0 {
 		request.SGEs = []verbs.SGE{l.outMR.SGE(offset, length)}
 	}

@@ -29,6 +29,9 @@ type listener struct {
 // Listen takes connections at "host:port". An empty host is every address of the device, and port
 // 0 picks a free one. The connections that Accept returns are of type [*Conn].
 func Listen(dev *verbs.Device, address string) (net.Listener, error) {
+	if dev == nil {
+		return nil, errNoDevice
+	}
 	requests, err := dev.Listen(verbs.RC, address)
 	if err != nil {
 		return nil, err

@@ -31,10 +31,21 @@ var errBrokenPeer = fmt.Errorf("the peer has broken the rules of the stream: %w"
 type outflow struct {
 	written, posted, freed int64
 	ended, endPosted       bool
+	delivered              int64 // What the peer's device has acknowledged. At most posted.
+	endDelivered           bool
 	sends                  int // WRITEs of any kind that have not completed.
 }
 
 func (o *outflow) room() int { return ringSize - int(o.written-o.freed) }
+
+// complete notes that the WRITE with a signal has been acknowledged.
+func (o *outflow) complete(s signal) {
+	o.sends--
+	if s&^signalBytes == signalData {
+		o.delivered += int64(s & signalBytes)
+	}
+	o.endDelivered = o.endDelivered || s == signalEnd
+}
 
 // An inflow counts likewise.
 type inflow struct {
@@ -97,7 +108,7 @@ func (c *Conn) complete(batch []verbs.Completion) {
 		case done.Status != verbs.StatusSuccess:
 			c.fail(done.Err())
 		case done.Op == verbs.CompletedWrite:
-			c.out.sends--
+			c.out.complete(signal(done.ID))
 		default:
 			used++
 			c.fail(c.hear(signal(done.Imm)))

@@ -23,7 +23,13 @@ type end struct {
 // connect gives two programs a new connection, with a receive posted at the server.
 func connect(t testing.TB, client, server program, ip netip.Addr) (a, b end) {
 	t.Helper()
-	a, b = end{program: client, qp: client.newQP(t, verbs.RC)}, end{program: server, qp: server.newQP(t, verbs.RC)}
+	return connectQP(t, end{program: client, qp: client.newQP(t, verbs.RC)}, server, ip)
+}
+
+// connectQP is connect for a client that has its QP already.
+func connectQP(t testing.TB, client end, server program, ip netip.Addr) (a, b end) {
+	t.Helper()
+	a, b = client, end{program: server, qp: server.newQP(t, verbs.RC)}
 	server.postReceive(t, b.qp, 64)
 	l := server.listen(t, verbs.RC, 0)
 	dialed, ctx := make(chan error, 1), patient(t)
@@ -75,7 +81,7 @@ func TestASendSucceedsThoughItsReceiverClosesOnReceipt(t *testing.T) {
 	const rounds = 20
 	t.Run("one device", func(t *testing.T) {
 		n := startDaemon(t, testhost.NewHost(t), "--loopback", "--workers", "4")
-		closeOnReceipt(t, n, n, netip.MustParseAddr("127.0.0.1"), rounds)
+		closeOnReceipt(t, n, n, loopbackIP, rounds)
 	})
 	for _, queues := range []int{1, 4} {
 		t.Run(fmt.Sprint("a wire with ", queues, " queues"), func(t *testing.T) {
@@ -83,10 +89,7 @@ func TestASendSucceedsThoughItsReceiverClosesOnReceipt(t *testing.T) {
 			a := startDaemon(t, hostA, "--iface", netlab.Iface, "--workers", "4")
 			b := startDaemon(t, hostB, "--iface", netlab.Iface, "--workers", "4")
 			if queues > 1 {
-				conn := rig.Daemon{Socket: a.socket}.Dial(t)
-				defer conn.Close()
-				rig.Must(abi.Open.Do(conn, abi.DeviceRequest{}))(t)
-				rig.Must(abi.SetFaults.Do(conn, abi.Faults{Reorder: abi.FaultScale / 2, Seed: 1}))(t)
+				control(t, a, abi.SetFaults, abi.Faults{Reorder: abi.FaultScale / 2, Seed: 1})
 			}
 			closeOnReceipt(t, a, b, b.IPv4, rounds)
 		})

@@ -96,10 +96,10 @@ func expectSerials(t *testing.T, channel, n int) {
 }
 
 func TestAClientThatReadsNoEventsLosesNobodysEvents(t *testing.T) {
-	const events = 1000 // Far more than a socket holds.
-	d := loopback(t)
+	const events = 1000               // Far more than a socket holds.
+	d := limited(t, "--nofile=16384") // The race detector would make this take a minute.
 	deaf, sibling := d.raw(t, alice), d.raw(t, alice)
-	unread := raiseCompletionEvents(deaf, 1000, 270)
+	unread := raiseCompletionEvents(deaf, 3000, 90)
 
 	sibling.expectEvents(raiseCompletionEvents(sibling, 10, events/10))
 	q, _ := sibling.loop(ib.RC, 1)

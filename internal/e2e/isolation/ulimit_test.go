@@ -36,6 +36,7 @@ func TestMemoryLimitsOfTheDaemonGiveENOMEM(t *testing.T) {
 		t.Run(limit, func(t *testing.T) {
 			d := limited(t, limit)
 			n := newNeighbour(t, d, d)
+			before := d.usage(t)
 			// The second round finds a heap that has grown, and threads that have been started.
 			for range 2 {
 				clients := []*raw{d.raw(t, alice), d.raw(t, bob)}
@@ -47,7 +48,7 @@ func TestMemoryLimitsOfTheDaemonGiveENOMEM(t *testing.T) {
 				for _, c := range clients {
 					rig.Check(t, c.Close())
 				}
-				testhost.Eventually(t, "the clients to go", func() bool { return rig.Err(n.a.Dev.CreateCQ(1)) == nil && d.Stats(t).Objects["connections"] == 2 })
+				d.awaitUsage(t, before)
 			}
 			newNeighbour(t, d, d).works()
 		})
@@ -94,12 +95,11 @@ func TestCapturesThatLingerCountAgainstTheDaemonsMemory(t *testing.T) {
 		capture, fds, err := abi.Capture.Exchange(c.Conn, abi.Empty{})
 		if err != nil {
 			rig.Refused(t, err, unix.ENOMEM, "heap", "ulimit")
-			rig.Everything(n.a, n.b, 20000)
-			return
+			break
 		}
 		t.Cleanup(func() { abi.CloseAll(fds...) })
 		rig.Everything(n.a, n.b, 60000) // More than the socket holds, and nobody reads it.
 		call(c, abi.Destroy, capture)
 	}
-	t.Log("each capture had ended before the next few began")
+	rig.Everything(n.a, n.b, 20000)
 }
