@@ -60,12 +60,12 @@ func TestAnOldConnectionLeavesAReusedQPAlone(t *testing.T) {
 	client, server := n.open(t), n.open(t)
 	a, _ := connect(t, client, server, loopbackIP)
 	for range 20 {
+		rig.Check(t, a.qp.PostSend(verbs.SendWR{Op: verbs.OpSend, Flags: verbs.SendSignaled}))
+		rig.Check(t, errors.Join(a.next(t).Err(), server.next(t).Err()))
 		old := a.conn
 		rig.Check(t, a.moveTo(verbs.StateReset))
 		a, _ = connectQP(t, a, server, loopbackIP)
 		rig.Check(t, old.Close())
-		rig.Check(t, a.qp.PostSend(verbs.SendWR{Op: verbs.OpSend, Flags: verbs.SendSignaled}))
-		rig.Check(t, errors.Join(a.next(t).Err(), server.next(t).Err()))
 	}
 }
 
@@ -128,6 +128,7 @@ func TestClosingAStreamReportsWhatHasNotArrived(t *testing.T) {
 	rig.Refused(t, halfClosed.Close(), syscall.ECONNABORTED, "4 bytes")
 	rig.Refused(t, closed.Close(), syscall.ECONNABORTED, "4 bytes")
 	rig.Refused(t, <-ended, syscall.ECONNABORTED, "end of the stream")
+	control(t, n, abi.SetFaults, abi.Faults{})
 }
 
 func TestClosingAStreamAfterItsPeerIsNoError(t *testing.T) {

@@ -92,11 +92,11 @@ type program struct {
 	mr *verbs.MR
 }
 
-func (n node) open(t testing.TB) (p program) {
+func (n node) open(t testing.TB) program { return newProgram(t, rig.Daemon{Socket: n.socket}.Open(t)) }
+
+func newProgram(t testing.TB, dev *verbs.Device) program {
 	var err error
-	p.Device, err = verbs.Open(verbs.WithSocket(n.socket))
-	rig.Check(t, err)
-	t.Cleanup(func() { rig.Check(t, p.Close()) })
+	p := program{Device: dev}
 	p.pd, err = p.AllocPD()
 	rig.Check(t, err)
 	p.cq, err = p.CreateCQ(64)
