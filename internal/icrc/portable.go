@@ -20,6 +20,9 @@ func variantFields(ipSize int) (offsets [3]int, masks [3]uint64) {
 // in place and restores, as one long CRC beats several short ones.
 func portableICRC(b []byte, ipSize int) uint32 {
 	offsets, masks := variantFields(ipSize)
+	if short := offsets[2] + 8 - len(b); short > 0 { // A forged packet may end inside its BTH.
+		offsets[2], masks[2] = offsets[2]-short, masks[2]>>(8*short)
+	}
 	var saved [3]uint64
 	for i, at := range offsets {
 		saved[i] = be.Uint64(b[at:])
