@@ -24,26 +24,48 @@ func (r *Receiver) Ready() bool { return r.ring.producer.Load() != r.ring.head }
 
 // Receive passes up to limit frames to handle and returns their number. A frame may be
 // modified, and is valid until handle returns.
-func (r *Receiver) Receive(limit int, handle func(frame []byte)) int {
+func (r *Receiver) Receive(limit int, handle func(frame []byte)) (frames int) {
 	start, end := r.ring.head, r.ring.producer.Load()
-	frames := 0
-	for frames < limit {
-		parts := r.countParts(end)
-		if parts == 0 {
+	for ; frames < limit; frames++ {
+		frame := r.next(end)
+		if frame == nil {
 			break
 		}
-		if frame := r.join(parts); frame != nil {
-			handle(frame)
-			frames++
-		} else {
-			r.tooLong.Add(1)
-		}
-		r.ring.head += parts
+		handle(frame)
 	}
-	if r.ring.head != start {
-		r.recycle(start, end)
-	}
+	r.recycle(start, end)
 	return frames
+}
+
+// ReceiveBatch is Receive for a caller that wants frames side by side. It puts up to len(frames) of
+// them in that list, calls handle once if there are any, and returns their number.
+func (r *Receiver) ReceiveBatch(frames [][]byte, handle func(frames [][]byte)) (n int) {
+	start, end := r.ring.head, r.ring.producer.Load()
+	for scratchFree := true; scratchFree && n < len(frames); n++ {
+		frames[n] = r.next(end)
+		if frames[n] == nil {
+			break
+		}
+		scratchFree = len(frames[n]) == 0 || &frames[n][0] != &r.scratch[0]
+	}
+	if n > 0 {
+		handle(frames[:n])
+	}
+	r.recycle(start, end)
+	return n
+}
+
+// next takes the oldest frame before the descriptor end, or returns nil.
+func (r *Receiver) next(end uint32) []byte {
+	for parts := r.countParts(end); parts > 0; parts = r.countParts(end) {
+		frame := r.join(parts)
+		r.ring.head += parts
+		if frame != nil {
+			return frame
+		}
+		r.tooLong.Add(1)
+	}
+	return nil
 }
 
 // Widen makes all chunks of a lean queue take frames, for the next few thousand at least. Call it
@@ -94,6 +116,9 @@ func (r *Receiver) bytes(d *unix.XDPDesc) []byte { return r.memory[d.Addr:][:d.L
 
 // recycle gives the descriptors from start to the head, and their chunks, back to the kernel.
 func (r *Receiver) recycle(start, end uint32) {
+	if r.ring.head == start {
+		return
+	}
 	r.fill.Lock()
 	r.fill.note(r.ring.head-start, end-start)
 	for i := start; i != r.ring.head; i++ {

@@ -81,7 +81,7 @@ func (s *Sender) Frame() []byte {
 
 func (s *Sender) address(buffer uint32) uint64 { return s.base + uint64(buffer)*s.stride }
 
-// Send queues the first n bytes of the last Frame.
+// Send queues the first n bytes of the last Frame. They may be written until the next Flush.
 func (s *Sender) Send(n int) {
 	if n < ethernetHeader || n > s.maxFrame {
 		s.invalid.Add(1)
