@@ -41,23 +41,28 @@ type acknowledger struct {
 	prompt, promptRun int // ACKs left in this run, and the length of the run.
 }
 
-// cover adds a SEND or WRITE packet that has been executed.
-func (a *acknowledger) cover(now Time, s seq, p *wire.Packet) {
-	a.upTo = s
-	a.packets++
-	if p.Opcode.Is(wire.Last) {
-		a.messages++
-	}
-	if !p.AckReq {
-		return
-	}
-	if a.owed = true; a.asked == 0 {
+// cover adds a run of SEND and WRITE packets that have been executed, up to the PSN last.
+func (a *acknowledger) cover(now Time, last seq, run []wire.Packet) {
+	if a.asked == 0 {
 		a.since = now
 	}
-	a.asked++
+	covered := 0 // By the last of them that asks for an ACK.
+	for i := range run {
+		if run[i].Opcode.Is(wire.Last) {
+			a.messages++
+		}
+		if run[i].AckReq {
+			a.asked, covered = a.asked+1, a.packets+i+1
+		}
+	}
+	a.upTo, a.packets = last, a.packets+len(run)
+	if covered == 0 {
+		return
+	}
+	a.owed = true
 	switch limit := a.since.Add(MaxACKDelay); {
 	case a.ready:
-	case a.packets >= maxCoalesced, a.asked == 1 && a.prompt > 0:
+	case covered >= maxCoalesced, a.asked == 1 && a.prompt > 0:
 		// Not quite at once, so that the owner can let a reply to the message go first.
 		a.due = min(now+1, limit)
 	case a.asked == 1:
@@ -112,9 +117,9 @@ func (a *acknowledger) learn() {
 	}
 }
 
-func (r *responder) transmitACK(b []byte) int {
-	a := &r.ack
-	p := r.response(wire.Acknowledge, a.upTo, r.msn)
+func (r *responder) transmitACK(out *output) {
+	a, p := &r.ack, &out.add(1)[0]
+	r.respond(p, wire.Acknowledge, a.upTo, r.msn)
 	if a.nak != 0 {
 		p.PSN, p.Syndrome = a.nakAt.psn(), a.nak
 	}
@@ -129,6 +134,4 @@ func (r *responder) transmitACK(b []byte) int {
 		r.qp.count(sentSequenceNAKs)
 	}
 	a.clear()
-	_, size := p.Encode(b, 0)
-	return size
 }

@@ -9,13 +9,14 @@ import (
 
 const unlimitedRNRRetries = 7
 
-// handle takes a response on a reliable QP.
-func (r *requester) handle(now Time, p *wire.Packet) {
+// handle takes a response on a reliable QP, and perhaps some that follow it. It returns their number.
+func (r *requester) handle(now Time, run []wire.Packet) (n int) {
+	p, n := &run[0], 1
 	s := r.unacked.nearest(p.PSN)
 	isAcknowledge := p.Opcode.On(wire.RC) == wire.Acknowledge
 	if s < r.unacked || s >= r.sent || isAcknowledge && !understood(p.Syndrome) {
 		r.qp.count(ignoredResponses)
-		return
+		return n
 	}
 	r.timedOut = false
 	// Every response acknowledges what came before its PSN, and an ACK that PSN too.
@@ -26,14 +27,16 @@ func (r *requester) handle(now Time, p *wire.Packet) {
 	complete := r.acknowledge(now, covered)
 	switch {
 	case r.stopped():
-		return
+		return n
 	case !complete && r.selective():
 		r.handleEarly(now, s, covered, p)
-		return
+		return n
 	case !complete:
 		r.responseLost()
+	case !isAcknowledge && r.seen >= r.unacked: // Responses that were kept may come between.
+		r.takeAnswers(now, run[:1])
 	case !isAcknowledge:
-		r.takeAnswer(now, p)
+		n = r.takeAnswers(now, run)
 	case p.Syndrome.IsACK():
 		r.reviewRepair()
 	default:
@@ -42,6 +45,7 @@ func (r *requester) handle(now Time, p *wire.Packet) {
 	if r.seen >= r.unacked {
 		r.catchUp(now)
 	}
+	return n
 }
 
 // understood reports whether a syndrome has a meaning. The others are reserved.
@@ -86,36 +90,57 @@ func (r *requester) responseLost() {
 	r.retry()
 }
 
-// takeAnswer takes the response that the oldest request waits for, or should not have got.
-func (r *requester) takeAnswer(now Time, p *wire.Packet) {
-	qp := r.qp
-	w := r.ring.at(r.ring.head)
-	offset := uint32(r.unacked-w.first) << qp.mtuShift
-	last := r.unacked == w.end-1
-	data, opcode := p.Payload, p.Opcode.On(wire.RC)
-	var fits bool
-	switch w.Op {
-	case ib.OpRead:
-		fits = r.parts.at(r.parts.head).admits(r.unacked, opcode) && len(data) == int(min(w.length-offset, uint32(qp.attr.MTU)))
-	case ib.OpCompareSwap, ib.OpFetchAdd:
-		fits = opcode == wire.AtomicAcknowledge && len(data) == 0
-		data = binary.NativeEndian.AppendUint64(qp.scratch[:0], p.Original)
-	case ib.OpAtomicWrite:
-		fits = opcode == wire.ReadResponseOnly && len(data) == 0
-	default:
+// takeAnswers takes the response that the oldest request waits for, or should not have got, and the
+// responses to the same part that follow it. It returns their number.
+func (r *requester) takeAnswers(now Time, run []wire.Packet) int {
+	w, m := r.ring.at(r.ring.head), r.qp.cfg.Memory
+	partEnd, n := r.unacked, 0
+	if w.op.class == classAnswered {
+		partEnd = r.parts.at(r.parts.head).end
 	}
-	m := qp.cfg.Memory
-	switch {
-	case !fits, opcode != wire.ReadResponseMiddle && !p.Syndrome.IsACK():
+	for n < min(len(run), int(partEnd-r.unacked)) && follows(&run[n], &run[0], n) && r.answers(w, &run[n], r.unacked+seq(n)) {
+		n++
+	}
+	if n == 0 {
 		r.failOldest(ib.StatusBadResponse, ib.CauseBadResponse)
-	case offset == 0 && w.op.fetches && !allowsAll(m, w.SGEs, ib.AccessLocalWrite),
-		!scatter(data, m, w.SGEs, offset, !last):
-		r.failOldest(ib.StatusLocalProtection, ib.CauseLocalKey)
-	default:
-		if r.parts.at(r.parts.head).end == r.unacked+1 {
+		return 1
+	}
+	offset, stored := uint32(r.unacked-w.first)<<r.qp.mtuShift, 0
+	switch {
+	case offset == 0 && w.op.fetches && !allowsAll(m, w.SGEs, ib.AccessLocalWrite):
+	case !w.op.fetches || !w.op.atomic:
+		stored = scatter(run[:n], m, w.SGEs, offset)
+	case scatterBytes(binary.NativeEndian.AppendUint64(r.qp.scratch[:0], run[0].Original), m, w.SGEs, 0, false):
+		stored = 1
+	}
+	if stored > 0 {
+		to := r.unacked + seq(stored)
+		if to == partEnd {
 			r.parts.head++
 		}
-		r.progress(now, r.unacked+1)
+		for ; r.unacked+1 < to; r.unacked++ { // The window must not depend on how responses are bunched.
+			r.congestion.acknowledged(now, r.unacked, r.unacked+1)
+		}
+		r.progress(now, to)
+	}
+	if stored < n {
+		r.failOldest(ib.StatusLocalProtection, ib.CauseLocalKey)
+	}
+	return min(stored+1, n)
+}
+
+// answers reports whether p has the kind and size of w's response with the PSN s.
+func (r *requester) answers(w *request, p *wire.Packet, s seq) bool {
+	switch opcode := p.Opcode.On(wire.RC); {
+	case !opcode.Is(wire.Response), opcode != wire.ReadResponseMiddle && !p.Syndrome.IsACK():
+		return false
+	case w.Op == ib.OpRead:
+		left := w.length - uint32(s-w.first)<<r.qp.mtuShift
+		return r.parts.at(r.parts.head).admits(s, opcode) && len(p.Payload) == int(min(left, uint32(r.qp.attr.MTU)))
+	case w.op.fetches:
+		return opcode == wire.AtomicAcknowledge && len(p.Payload) == 0
+	default:
+		return opcode == wire.ReadResponseOnly && len(p.Payload) == 0
 	}
 }
 

@@ -52,13 +52,12 @@ func (p *pacer) marked(now Time) {
 	}
 }
 
-func (qp *QP) transmitCNP(b []byte) int {
+func (qp *QP) transmitCNP(out *output) {
 	qp.pacer.owesCNP = false
 	qp.count(sentCNPs)
-	p := wire.Packet{Opcode: wire.CNP, PKey: wire.DefaultPKey, DestQP: qp.attr.DestQP}
-	reserved, size := p.Encode(b, cnpPayload)
+	reserved := out.stage(cnpPayload)
 	clear(reserved)
-	return size
+	out.add(1)[0] = wire.Packet{Opcode: wire.CNP, PKey: wire.DefaultPKey, DestQP: qp.attr.DestQP, Payload: reserved}
 }
 
 // takeCNP cuts the rate, once for all the CNPs of one period.
@@ -112,6 +111,11 @@ func (p *pacer) mustWait(now Time) bool {
 	p.recover(now)
 	p.paused = p.active && now < p.sendAt
 	return p.paused
+}
+
+// allows returns how many packets of a size may leave now, given that one may.
+func (p *pacer) allows(now Time, size int) int {
+	return 1 + int(float64(min(now.Sub(p.sendAt), burstTime))*p.rate)/size
 }
 
 func (p *pacer) sent(now Time, size int) {

@@ -9,6 +9,8 @@
 //   - calls [QP.Expire] at [QP.Deadline], and [QP.ReleaseACK] no later than [QP.ACKDeadline],
 //   - and after any of these calls [QP.Transmit], whenever it has room, until that returns 0.
 //
+// [QP.HandleRun] and [QP.TransmitRun] do the same for several packets at once, at less cost.
+//
 // One goroutine at a time may use a QP. Buffers are borrowed for the length of a call. A bad
 // packet is counted and never causes a panic. Once its queues have grown to the depth in use,
 // a QP allocates nothing.

@@ -5,26 +5,41 @@ import (
 	"github.com/rxed/rxed/transport/wire"
 )
 
-// execute checks and carries out the request packet that is next in order. The checks come in the
-// order that IBA gives: opcode sequence, operation enabled, resources, length, key and range.
-func (r *responder) execute(p *wire.Packet) fault {
-	o := p.Opcode
-	if o.Is(wire.First) != (r.open == 0) || r.open != 0 && !o.Is(r.open) {
-		return invalidRequest(ib.CauseOpcodeSequence)
+// execute checks and carries out the request packet that is next in order, and perhaps some that follow
+// it. It returns how many it has executed, and what is wrong with the one after those, if anything. The
+// checks come in the order that IBA gives: opcode sequence, operation enabled, resources, length, key
+// and range.
+func (r *responder) execute(run []wire.Packet) (int, fault) {
+	p := &run[0]
+	if !inSequence(p.Opcode, r.open) {
+		return 0, invalidRequest(ib.CauseOpcodeSequence)
 	}
 	if r.qp.service == wire.XRC {
 		if cause := r.selectSRQ(p.SRQ); cause != ib.CauseNone {
-			return xrcViolation(cause)
+			return 0, xrcViolation(cause)
 		}
 	}
 	switch {
-	case o.Is(wire.Write):
-		return r.executeWrite(p)
-	case o.Is(wire.Send):
-		return r.executeSend(p)
-	default:
-		return r.executeAnswered(p)
+	case p.Opcode.Is(wire.Write):
+		return r.executeWrites(run)
+	case p.Opcode.Is(wire.Send):
+		return r.executeSend(run)
 	}
+	if f := r.executeAnswered(p); f.occurred() {
+		return 0, f
+	}
+	return 1, fault{}
+}
+
+// inSequence reports whether an opcode may come while a message of some kind, or of none, is open.
+func inSequence(o wire.Opcode, open wire.Traits) bool {
+	return o.Is(wire.First) == (open == 0) && (open == 0 || o.Is(open))
+}
+
+// continues reports whether run[n] may be executed together with run[0].
+func (r *responder) continues(run []wire.Packet, n int, open wire.Traits) bool {
+	p := &run[n]
+	return follows(p, &run[0], n) && inSequence(p.Opcode, open) && (r.qp.service != wire.XRC || p.SRQ == r.srq)
 }
 
 func (r *responder) selectSRQ(n ib.SRQN) ib.Cause {
@@ -50,81 +65,132 @@ func (r *responder) sizeFits(p *wire.Packet) bool {
 	return n <= mtu && (n > 0 || p.Opcode.Is(wire.First))
 }
 
-func (r *responder) executeSend(p *wire.Packet) fault {
-	if p.Opcode.Is(wire.First) {
+// executeSend takes packets of one SEND.
+func (r *responder) executeSend(run []wire.Packet) (int, fault) {
+	if run[0].Opcode.Is(wire.First) {
 		if !r.takeReceive(ib.CompletedRecv) {
-			return faultNotReady
+			return 0, faultNotReady
 		}
 		r.offset = 0
 	}
-	if !r.sizeFits(p) {
-		return invalidRequest(ib.CausePacketLength)
+	if !r.sizeFits(&run[0]) {
+		return 0, invalidRequest(ib.CausePacketLength)
 	}
-	if f := r.deliver(p.Payload, !p.Opcode.Is(wire.Last)); f.occurred() {
-		return f
+	n := 1
+	for n < len(run) && !run[n-1].Opcode.Is(wire.Last) && r.continues(run, n, wire.Send) && r.sizeFits(&run[n]) {
+		n++
 	}
-	if p.Opcode.Is(wire.Invalidate) && !r.memory.Invalidate(p.RKey) {
-		return faultInvalidate
+	n, f := r.deliver(run[:n])
+	if n > 0 && run[n-1].Opcode.Is(wire.Invalidate) && !r.memory.Invalidate(run[n-1].RKey) {
+		n, f = n-1, faultInvalidate
 	}
-	r.endPacket(p, wire.Send)
-	return fault{}
+	r.endPackets(run[:n], wire.Send)
+	return n, f
 }
 
-// deliver adds data to the receive in use.
-func (r *responder) deliver(data []byte, more bool) fault {
+// deliver adds payloads to the receive in use, and returns their number.
+func (r *responder) deliver(run []wire.Packet) (int, fault) {
 	list, m := r.receive.SGEs, r.qp.cfg.RecvMemory
 	if m == nil {
 		m = r.memory
 	}
-	switch end := uint64(r.offset) + uint64(len(data)); {
-	case r.receive.Malformed:
-		return faultReceiveKey
-	case end > min(totalLength(list), ib.MaxMessage):
-		return faultReceiveTooSmall
-	case r.offset == 0 && end > 0 && !allowsAll(m, list, ib.AccessLocalWrite),
-		!scatter(data, m, list, r.offset, more):
-		return faultReceiveKey
+	if r.receive.Malformed {
+		return 0, faultReceiveKey
 	}
-	r.offset += uint32(len(data))
-	return fault{}
+	fitting, end, room := 0, uint64(r.offset), min(totalLength(list), ib.MaxMessage)
+	for ; fitting < len(run) && end+uint64(len(run[fitting].Payload)) <= room; fitting++ {
+		end += uint64(len(run[fitting].Payload))
+	}
+	if r.offset == 0 && end > 0 && !allowsAll(m, list, ib.AccessLocalWrite) {
+		return 0, faultReceiveKey
+	}
+	n := scatter(run[:fitting], m, list, r.offset)
+	r.offset = uint32(end)
+	switch {
+	case n < fitting:
+		return n, faultReceiveKey
+	case n < len(run):
+		return n, faultReceiveTooSmall
+	}
+	return n, fault{}
 }
 
-func (r *responder) executeWrite(p *wire.Packet) fault {
-	first, last := p.Opcode.Is(wire.First), p.Opcode.Is(wire.Last)
+// executeWrites takes packets of any number of WRITEs. One that is empty or has immediate data is
+// executed by itself.
+func (r *responder) executeWrites(run []wire.Packet) (int, fault) {
+	p := &run[0]
 	if r.qp.attr.Access&ib.AccessRemoteWrite == 0 {
-		return invalidRequest(ib.CauseOperationDisabled)
+		return 0, invalidRequest(ib.CauseOperationDisabled)
 	}
 	if p.Opcode.Is(wire.Imm) && !r.takeReceive(ib.CompletedRecvWriteImm) {
-		return faultNotReady
+		return 0, faultNotReady
 	}
-	t := &r.target
+	key, addr := r.target.Key, r.target.Addr+uint64(r.offset)
+	if f := r.admitWrite(p); f.occurred() {
+		return 0, f
+	}
+	n := 1
+	for n < len(run) && len(p.Payload) > 0 && !p.Opcode.Is(wire.Imm) {
+		open := wire.Write
+		if p.Opcode.Is(wire.Last) {
+			open = 0
+		}
+		p = &run[n]
+		if !p.Opcode.Is(wire.Write) || p.Opcode.Is(wire.Imm) || len(p.Payload) == 0 || !r.continues(run, n, open) || r.admitWrite(p).occurred() {
+			break
+		}
+		n++
+	}
+	placed := n
+	if len(run[0].Payload) > 0 { // IBA C9-88: an empty WRITE needs no key.
+		placed = place(r.memory, run[:n], key, addr, ib.AccessRemoteWrite)
+	}
+	r.endPackets(run[:placed], wire.Write)
+	if placed < n {
+		return placed, faultRemoteKey
+	}
+	return n, fault{}
+}
+
+// admitWrite checks the length of a WRITE packet, and the whole range of a long message before any of it
+// moves. It moves the place in the message on, unless there is a fault.
+func (r *responder) admitWrite(p *wire.Packet) fault {
+	first, last := p.Opcode.Is(wire.First), p.Opcode.Is(wire.Last)
+	length, offset := r.target.Length, r.offset
 	if first {
-		*t, r.offset = ib.SGE{Addr: p.Addr, Length: p.Length, Key: p.RKey}, 0
+		length, offset = p.Length, 0
 	}
-	n, left := uint32(len(p.Payload)), t.Length-r.offset
-	switch {
-	case !r.sizeFits(p), t.Length > ib.MaxMessage, n > left, last != (n == left):
+	n, left := uint32(len(p.Payload)), length-offset
+	if !r.sizeFits(p) || length > ib.MaxMessage || n > left || last != (n == left) {
 		return invalidRequest(ib.CausePacketLength)
-	case n == 0: // IBA C9-88: an empty WRITE needs no key.
-	case first && !last && !r.memory.Allows(t.Key, t.Addr, t.Length, ib.AccessRemoteWrite),
-		!r.memory.Store(p.Payload, t.Key, t.Addr+uint64(r.offset), ib.AccessRemoteWrite, !last):
-		return faultRemoteKey
 	}
-	r.offset += n
-	r.endPacket(p, wire.Write)
+	if first && !last {
+		if !r.memory.Allows(p.RKey, p.Addr, length, ib.AccessRemoteWrite) {
+			return faultRemoteKey
+		}
+		r.target = ib.SGE{Addr: p.Addr, Length: length, Key: p.RKey}
+	}
+	r.offset = offset + n
 	return fault{}
 }
 
-// endPacket follows each SEND or WRITE packet that was executed.
-func (r *responder) endPacket(p *wire.Packet, kind wire.Traits) {
-	if !p.Opcode.Is(wire.Last) {
-		r.open = kind
-		return
-	}
-	r.endMessage()
-	if p.Opcode.Is(wire.Send | wire.Imm) {
-		r.describeMessage(p)
-		r.completeReceive()
+// endPackets follows SEND or WRITE packets that were executed. Only the last can complete a receive.
+func (r *responder) endPackets(run []wire.Packet, kind wire.Traits) {
+	for i := range run {
+		r.expected++
+		o := run[i].Opcode
+		if !o.Is(wire.Last) {
+			r.open = kind
+			continue
+		}
+		if !o.Is(wire.First) {
+			r.longEnd = r.expected
+		}
+		r.endMessage()
+		if o.Is(wire.Send | wire.Imm) {
+			r.describeMessage(&run[i])
+			r.completeReceive()
+		}
 	}
 }
 

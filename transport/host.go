@@ -1,6 +1,9 @@
 package transport
 
-import "github.com/rxed/rxed/transport/ib"
+import (
+	"github.com/rxed/rxed/transport/ib"
+	"github.com/rxed/rxed/transport/wire"
+)
 
 // Config is what a QP is given by the device around it.
 type Config struct {
@@ -74,6 +77,19 @@ type Memory interface {
 	Bind(r *SendRequest) bool
 	// Invalidate revokes the key of a memory window.
 	Invalidate(key ib.Key) bool
+}
+
+// RunMemory is [Memory] that moves the payloads of a run for one call. A QP uses these methods of any
+// Memory that has them.
+type RunMemory interface {
+	Memory
+	// Lend returns the bytes of a range, which stay readable until the run has been encoded. If it
+	// returns nil, the QP calls Load.
+	Lend(key ib.Key, addr uint64, length uint32, need ib.Access) []byte
+	// Place stores payloads, none of them empty, one after another from addr on. The first packet of a
+	// WRITE starts anew, at the address and key that it names. A message's end is written last.
+	// Place returns how many payloads it has stored.
+	Place(run []wire.Packet, key ib.Key, addr uint64, need ib.Access) int
 }
 
 // A SendRequest is a work request of the send queue.

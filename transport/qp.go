@@ -9,7 +9,7 @@ import (
 )
 
 // MaxPacket is the most that [QP.Transmit] writes.
-const MaxPacket = 4096 + 36
+const MaxPacket = maxPayload + 36
 
 // MaxQueueDepth is the most work requests that a send or receive queue may hold.
 const MaxQueueDepth = 1 << 15
@@ -29,13 +29,13 @@ type QP struct {
 	attr     Attr
 	service  wire.Service
 	reliable bool
-	express  bool // The short cuts of express.go may be taken.
 	mtuShift uint8
 
 	responderNext bool     // Whose turn it is to transmit.
 	cause         ib.Cause // Why the QP last failed.
 
-	scratch [ib.GRHSize]byte // For bytes that go to Memory and come from no packet.
+	scratch  [ib.GRHSize]byte // For bytes that go to Memory and come from no packet.
+	spareRun *[2]wire.Packet
 
 	pacer pacer
 	req   requester
@@ -47,7 +47,7 @@ func New(cfg Config) *QP {
 	qp := &QP{cfg: cfg}
 	switch cfg.Type {
 	case ib.RC:
-		qp.service, qp.reliable, qp.express = wire.RC, true, cfg.Send != nil
+		qp.service, qp.reliable = wire.RC, true
 	case ib.XRCInitiator, ib.XRCTarget:
 		qp.service, qp.reliable = wire.XRC, true
 	case ib.UC:
@@ -69,20 +69,9 @@ func (qp *QP) reset() {
 	qp.rsp = responder{qp: qp, queue: qp.cfg.Recv, memory: qp.cfg.Memory, longEnd: -1, ack: acknowledger{due: Never}}
 }
 
-// Handle takes a packet whose ICRC and addresses have been checked. Replies wait for Transmit.
-func (qp *QP) Handle(now Time, e *wire.Envelope, p *wire.Packet) {
-	if qp.rsp.predicted(p) {
-		qp.rsp.takeShortWrite(now, p)
-	} else {
-		qp.dispatch(now, e, p)
-	}
-	if e.Congested() && p.Opcode != wire.CNP && qp.paced() {
-		qp.count(markedPackets)
-		qp.pacer.marked(now)
-	}
-}
-
-func (qp *QP) dispatch(now Time, e *wire.Envelope, p *wire.Packet) {
+// dispatch takes the first packet of a run, and perhaps some that follow it. It returns their number.
+func (qp *QP) dispatch(now Time, e *wire.Envelope, run []wire.Packet) int {
+	p := &run[0]
 	isResponse := p.Opcode.Is(wire.Response)
 	state := qp.attr.State
 	switch {
@@ -98,14 +87,15 @@ func (qp *QP) dispatch(now Time, e *wire.Envelope, p *wire.Packet) {
 	case state < ib.StateRTR, state == ib.StateError, state == ib.StateRTR && isResponse:
 		qp.count(wrongState)
 	case isResponse:
-		qp.req.handle(now, p)
+		return qp.req.handle(now, run)
 	case qp.reliable:
-		qp.rsp.handle(now, p)
+		return qp.rsp.handle(now, run)
 	case qp.service == wire.UC:
-		qp.rsp.handleUC(p)
+		return qp.rsp.handleUC(run)
 	default:
 		qp.rsp.handleUD(e, p)
 	}
+	return 1
 }
 
 // paced reports whether the QP takes part in DCQCN now.
@@ -114,51 +104,13 @@ func (qp *QP) paced() bool {
 	return qp.cfg.Recovery != nil && qp.service != wire.UD && state >= ib.StateRTR && state != ib.StateError
 }
 
-// Transmit writes the next packet to b, which holds at least MaxPacket bytes, and returns its
-// size, or 0 if there is nothing to send. A datagram belongs to the request last taken.
-//
-// Requests and responses take turns. After a pause a request goes first, so that the reply to a
-// message does not wait behind the message's ACK.
-func (qp *QP) Transmit(now Time, b []byte) int {
-	switch p := &qp.pacer; {
-	case p.owesCNP:
-		return qp.transmitCNP(b)
-	case !p.active:
-		return qp.transmit(now, b)
-	case !p.mustWait(now):
-		n := qp.transmit(now, b)
-		if p.active {
-			p.sent(now, n)
-		}
-		return n
-	case qp.rsp.ack.ready && !qp.rsp.replies.pending():
-		return qp.rsp.transmitACK(b)
-	}
-	return 0
-}
-
-func (qp *QP) transmit(now Time, b []byte) int {
-	if qp.responderNext && qp.rsp.hasOutput() {
-		qp.responderNext = false
-		if n := qp.rsp.transmit(now, b); n > 0 {
-			return n
-		}
-	}
-	n := qp.req.transmit(now, b)
-	qp.responderNext = n > 0
-	if n == 0 && qp.rsp.hasOutput() {
-		return qp.rsp.transmit(now, b)
-	}
-	return n
-}
-
 // Busy reports whether a packet's arrival or a timer may have given Transmit something to do.
 // It lets the owner pass over a QP that only listens.
 func (qp *QP) Busy() bool { return qp.rsp.hasOutput() || qp.req.blocked || qp.pacer.owesCNP }
 
 // InFlight returns how many PSNs may be queued in the network or at a receiver: the request packets
 // that are outstanding, and the READ responses that have been asked for. It is 0 during an RNR wait
-// and while the peer does not answer. An owner bounds the sum for one peer by calling Throttle.
+// and while the peer does not answer. An owner bounds the sum for one peer by calling Limit.
 func (qp *QP) InFlight() int {
 	r := &qp.req
 	if r.unanswered() {
@@ -176,10 +128,7 @@ func (qp *QP) RoundTrip() (least, smoothed time.Duration) {
 	return 0, 0
 }
 
-// Throttle says whether request packets are to wait. Responses, repairs and probes never do.
-func (qp *QP) Throttle(on bool) { qp.req.throttled, qp.req.heldBack = on, false }
-
-// HeldBack reports whether Transmit has left a packet unsent since the last call of Throttle.
+// HeldBack reports whether Transmit has left a packet unsent since the last call of Limit or Throttle.
 func (qp *QP) HeldBack() bool { return qp.req.heldBack }
 
 // Posted tells the QP that work was added to its queues. A QP that has failed flushes it.

@@ -90,8 +90,8 @@ func (r *requester) repair(e episode, n seq) {
 	r.congestion.cancelSample()
 }
 
-// transmitRepair writes the repair's next packet, or returns 0 if that has become needless.
-func (r *requester) transmitRepair(now Time, b []byte) int {
+// transmitRepair adds the repair's next packet to a run, unless that has become needless.
+func (r *requester) transmitRepair(now Time, out *output) bool {
 	at := max(r.repairedTo, r.unacked)
 	var w *request
 	if at < r.next {
@@ -100,7 +100,7 @@ func (r *requester) transmitRepair(now Time, b []byte) int {
 	if w == nil || w.failed() {
 		r.repairLeft = 0
 		r.armProbe(now)
-		return 0
+		return false
 	}
 	end := at + 1
 	if w.op.class == classAnswered {
@@ -108,14 +108,13 @@ func (r *requester) transmitRepair(now Time, b []byte) int {
 		r.notePart(at, end)
 	}
 	r.repairLeft = max(0, min(r.repairLeft-(end-at), r.next-end))
-	n := r.encode(w, at, end, r.repairLeft%ackInterval == 0, b)
-	if n == 0 {
+	if !r.emitAgain(out, w, at, end, r.repairLeft%ackInterval == 0) {
 		r.repairLeft = 0
 		r.abandonUnreadable(w)
-		return 0
+		return false
 	}
 	r.repairedTo = end
-	r.countResent()
+	r.countResent(1)
 	r.congestion.spacer.sent(now, end-at)
 	if r.repairLeft == 0 && r.episode == repairing {
 		r.congestion.startSample(now, at, false)
@@ -124,7 +123,7 @@ func (r *requester) transmitRepair(now Time, b []byte) int {
 	if r.deadline == Never {
 		r.startTimer(now)
 	}
-	return n
+	return true
 }
 
 // repairEnd returns where the repair of a READ or atomic ends, which is never beyond its part. Only
@@ -239,8 +238,8 @@ func (r *requester) catchUp(now Time) {
 		if r.stopped() {
 			return
 		}
-		if p := r.early.take(r.qp.cfg.Recovery, r.unacked); p != nil {
-			r.takeAnswer(now, p)
+		if run := r.early.take(r.qp.cfg.Recovery, r.unacked); run != nil {
+			r.takeAnswers(now, run)
 			continue
 		}
 		switch {

@@ -163,23 +163,24 @@ func (r *replyRing) replay(qp *QP, now Time, s seq, p *wire.Packet) bool {
 	return true
 }
 
-// transmitReply writes the next packet of the oldest reply that has one. It returns 0 if no reply
+// transmitReply adds packets of the oldest reply that has some to a run. It returns false if no reply
 // is left that can be sent.
-func (r *responder) transmitReply(now Time, b []byte) int {
+func (r *responder) transmitReply(now Time, out *output) bool {
 	for ring := &r.replies; ring.pending(); {
 		y := ring.at(ring.cursor)
 		due := y.due()
-		n := r.encodeReply(y, due, b)
+		n := min(int(due.to-due.next), out.room(), ring.pacer.allows(now))
+		sent := r.emitReply(out, y, due, n)
 		switch {
-		case n > 0:
+		case sent:
 			if due.next == due.from {
 				due.startedAt = now
 			}
-			due.next++
+			due.next += seq(n)
 			if due == &y.rest {
 				ring.pacer.high = due.next
 			}
-			ring.pacer.sentReply(now)
+			ring.pacer.sentReplies(now, seq(n))
 			y.answered = y.answered || due.next == y.end
 		case y.answered:
 			// The key was revoked after the READ was answered, which is no error.
@@ -189,38 +190,45 @@ func (r *responder) transmitReply(now Time, b []byte) int {
 			at := due.next
 			r.fail(faultRevoked)
 			r.ack.refuse(at, wire.NAKRemoteAccess)
-			return 0
+			return false
 		}
 		ring.skipIdle()
-		if n > 0 {
-			return n
+		if sent {
+			return true
 		}
 	}
-	return 0
+	return false
 }
 
-func (r *responder) encodeReply(y *reply, s *span, b []byte) int {
+// emitReply adds the next n packets of a span to a run, and reports whether their data was within reach.
+func (r *responder) emitReply(out *output, y *reply, s *span, n int) bool {
 	if y.opcode == wire.CompareSwap || y.opcode == wire.FetchAdd {
-		p := r.response(wire.AtomicAcknowledge, y.first, y.msn)
+		p := &out.add(1)[0]
+		r.respond(p, wire.AtomicAcknowledge, y.first, y.msn)
 		p.Original = y.original
-		_, size := p.Encode(b, 0)
-		return size
+		return true
 	}
-	opcode := wire.ReadResponseMiddle
-	switch first, last := s.next == s.from, s.next == s.to-1; {
-	case first && last:
-		opcode = wire.ReadResponseOnly
-	case first:
-		opcode = wire.ReadResponseFirst
-	case last:
-		opcode = wire.ReadResponseLast
+	mtu, offset := int(r.qp.attr.MTU), uint32(s.next-y.first)<<r.qp.mtuShift
+	var data []byte
+	if size := min(s.limit-offset, uint32(n*mtu)); size > 0 {
+		data = gather(out, y.memory, []ib.SGE{{Addr: y.source.Addr, Length: s.limit, Key: y.source.Key}}, offset, size, ib.AccessRemoteRead)
+		if data == nil {
+			return false
+		}
 	}
-	offset := uint32(s.next-y.first) << r.qp.mtuShift
-	n := min(s.limit-offset, uint32(r.qp.attr.MTU))
-	p := r.response(opcode, s.next, y.msn)
-	payload, size := p.Encode(b, int(n))
-	if n > 0 && !y.memory.Load(payload, y.source.Key, y.source.Addr+uint64(offset), ib.AccessRemoteRead, s.limit-offset-n) {
-		return 0
+	packets := out.add(n)
+	for i := range packets {
+		at, opcode := s.next+seq(i), wire.ReadResponseMiddle
+		switch first, last := at == s.from, at == s.to-1; {
+		case first && last:
+			opcode = wire.ReadResponseOnly
+		case first:
+			opcode = wire.ReadResponseFirst
+		case last:
+			opcode = wire.ReadResponseLast
+		}
+		r.respond(&packets[i], opcode, at, y.msn)
+		packets[i].Payload = data[i*mtu : min(len(data), i*mtu+mtu)]
 	}
-	return size
+	return true
 }

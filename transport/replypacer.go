@@ -72,12 +72,12 @@ func (p *replyPacer) lost(now Time, s, lag seq, in *span) {
 	p.sendAt = max(p.sendAt, now.Add(min(p.period, time.Duration(float64(lag)/8*p.interval))))
 }
 
-// sentReply accounts for a response.
-func (p *replyPacer) sentReply(now Time) {
+// sentReplies accounts for n responses.
+func (p *replyPacer) sentReplies(now Time, n seq) {
 	if p.interval == 0 {
 		return
 	}
-	p.charge(now, 1)
+	p.charge(now, n)
 	if now < p.riseAt {
 		return
 	}

@@ -80,6 +80,11 @@ type request struct {
 
 func (w *request) failed() bool { return w.status != ib.StatusSuccess }
 
+// fetchedAtOnce reports whether the first packet takes all of the data, and so checks all of it.
+func (w *request) fetchedAtOnce(qp *QP) bool {
+	return len(w.SGEs) == 1 && w.length <= uint32(qp.attr.MTU)
+}
+
 // vet makes the checks that need no answer from the peer.
 func (w *request) vet(qp *QP) (ib.Status, ib.Cause) {
 	inline := w.Flags&ib.SendInline != 0

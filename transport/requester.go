@@ -1,16 +1,14 @@
 package transport
 
 import (
+	"math"
+
 	"github.com/rxed/rxed/transport/ib"
 	"github.com/rxed/rxed/transport/wire"
 )
 
-const (
-	// ackInterval is how often a long message asks for an ACK, in packets.
-	ackInterval = 32
-	// controlledQKey in a request's Q_Key stands for the QP's own.
-	controlledQKey = 1 << 31
-)
+// ackInterval is how often a long message asks for an ACK, in packets.
+const ackInterval = 32
 
 // A requester turns send requests into packets. What comes back is in completer.go.
 //
@@ -38,9 +36,9 @@ type requester struct {
 	timedOut   bool // The ACK timer has expired, and the peer has not answered since.
 	deadline   Time
 
-	unasked   seq  // Packets sent since the last that asked for an ACK.
-	throttled bool // The owner wants no new packets.
-	heldBack  bool // The throttle has stopped a packet.
+	unasked  seq  // Packets sent since the last that asked for an ACK.
+	limit    int  // The packets in flight at which the owner wants no new ones.
+	heldBack bool // That limit has stopped a packet.
 	recovery
 	congestion congestion
 
@@ -51,7 +49,7 @@ type requester struct {
 // reset forgets all requests.
 func (r *requester) reset(qp *QP) {
 	r.early.clear(qp.cfg.Recovery)
-	*r = requester{qp: qp, deadline: Never, congestion: newCongestion(qp.reliable && qp.cfg.Recovery != nil)}
+	*r = requester{qp: qp, deadline: Never, limit: math.MaxInt, congestion: newCongestion(qp.reliable && qp.cfg.Recovery != nil)}
 	r.forgetEarly()
 }
 
@@ -59,56 +57,146 @@ func (r *requester) stopped() bool { return r.qp.attr.State == ib.StateError }
 
 func (r *requester) startAt(s seq) { r.unacked, r.next, r.sent, r.assigned = s, s, s, s }
 
-func (r *requester) transmit(now Time, b []byte) int {
+// transmit adds request packets to a run, and reports whether another call may add more.
+func (r *requester) transmit(now Time, out *output) (more bool) {
 	if r.congestion.spacer.mustWait(now) {
 		r.noteSpaced()
-		return 0
+		return false
 	}
-	if r.repairLeft > 0 {
-		if n := r.transmitRepair(now, b); n > 0 {
-			return n
-		}
-	}
-	if r.steady() {
-		if n, done := r.transmitShort(now, b); done {
-			return n
-		}
+	if r.repairLeft > 0 && r.transmitRepair(now, out) {
+		return true
 	}
 	// Requests that send nothing could keep coming for ever. The bound lets a full queue of them
-	// through, for returning 0 tells the owner that nothing is left until more is posted.
+	// through, for sending nothing tells the owner that nothing is left until more is posted.
 	for range MaxQueueDepth {
-		w := r.due()
-		if w == nil {
-			return 0
+		switch w := r.due(); {
+		case w == nil:
+			return false
+		case w.op.class == classAcked:
+			return !r.throttled() && r.transmitData(now, out, w)
+		case w.op.class == classAnswered:
+			return r.transmitPart(now, out, w)
 		}
-		if w.op.class == classLocal {
-			r.current++
-			r.retireFinished()
-			continue
-		}
-		end := r.next + 1
-		if w.op.class == classAnswered {
-			end = r.nextPartEnd(w)
-		}
-		if end == r.next {
-			r.blocked = true
-			return 0
-		}
-		// The owner pauses a QP only where an ACK is sure to come for all that it has sent.
-		r.heldBack = r.throttled && r.unasked == 0
-		if r.heldBack {
-			return 0
-		}
-		ask := end == w.end || w.op.class == classAnswered || r.congestion.wantsFirstSample() || r.unasked+1 >= r.congestion.askEvery()
-		n := r.encode(w, r.next, end, ask, b)
-		if n == 0 {
-			r.abandonUnreadable(w)
-			return 0
-		}
-		r.advance(now, w, end, ask)
-		return n
+		r.current++
+		r.retireFinished()
 	}
-	return 0
+	return false
+}
+
+// throttled reports whether the owner's limit stops the next packet. The owner pauses a QP only where
+// an ACK is sure to come for all that it has sent.
+func (r *requester) throttled() bool {
+	r.heldBack = r.unasked == 0 && r.qp.InFlight() >= r.limit
+	return r.heldBack
+}
+
+// transmitPart asks for the next part of a READ, or sends an atomic. It reports whether it did.
+func (r *requester) transmitPart(now Time, out *output, w *request) bool {
+	at, end := r.next, r.nextPartEnd(w)
+	switch {
+	case end == at:
+		r.blocked = true
+		return false
+	case r.throttled():
+		return false
+	case !r.emitAnswered(out, w, at, end):
+		r.abandonUnreadable(w)
+		return false
+	}
+	r.next, r.unasked = end, 0
+	if end == w.end {
+		r.current++
+	}
+	r.notePart(at, end)
+	r.congestion.spacer.sent(now, end-at)
+	if at < r.sent {
+		r.countResent(1)
+	} else {
+		r.congestion.startSample(now, at, true)
+	}
+	r.noteSent(now, true)
+	return true
+}
+
+// allowance returns how many packets of SENDs and WRITEs may leave at once, given that one may.
+func (r *requester) allowance(now Time, room int) int {
+	c := &r.congestion
+	slots := max(c.window, baseWindow) - seq(r.current-r.ring.head)
+	return max(1, min(room, int(min(c.window-(r.next-r.unacked), slots)), r.limit-r.qp.InFlight(), c.spacer.allows(now)))
+}
+
+// transmitData sends a run of packets of w and of the SENDs and WRITEs behind it. It reports whether
+// there may be more to send.
+func (r *requester) transmitData(now Time, out *output, w *request) (more bool) {
+	from, asked := r.next, false
+	var unreadable *request
+	more = true
+	for left := r.allowance(now, out.room()); ; {
+		packets := r.emitData(out, w, r.next, min(left, int(w.end-r.next)))
+		if packets == nil {
+			unreadable, more = w, false
+			break
+		}
+		asked = r.qp.reliable && r.askForACKs(now, packets, w) || asked
+		left, r.next = left-len(packets), r.next+seq(len(packets))
+		if r.next != w.end {
+			break
+		}
+		r.current++
+		if left == 0 {
+			break
+		}
+		if r.current == r.started && !r.start() {
+			more = r.blocked // What it waits for may be the retiring of this run.
+			break
+		}
+		w = r.ring.at(r.current)
+		if w.op.class != classAcked || w.failed() {
+			break
+		}
+	}
+	switch {
+	case r.next == from:
+	case r.qp.reliable:
+		r.congestion.spacer.sent(now, r.next-from)
+		r.countResent(max(0, min(r.next, r.sent)-from))
+		r.noteSent(now, asked)
+	default:
+		r.unacked, r.sent = r.next, r.next
+	}
+	if unreadable != nil {
+		r.abandonUnreadable(unreadable)
+	} else if !r.qp.reliable {
+		r.retireFinished()
+	}
+	return more
+}
+
+// askForACKs sets the AckReq bits in the next packets of w, and reports whether it has set any.
+func (r *requester) askForACKs(now Time, packets []wire.Packet, w *request) (asked bool) {
+	c := &r.congestion
+	for i := range packets {
+		at := r.next + seq(i)
+		r.unasked++
+		if at+1 == w.end || r.unasked >= c.askEvery() || c.wantsFirstSample() {
+			packets[i].AckReq, r.unasked, asked = true, 0, true
+			if at >= r.sent {
+				c.startSample(now, at, true)
+			}
+		}
+	}
+	return asked
+}
+
+// noteSent starts the timers after packets have left, of which some may have asked for an answer.
+func (r *requester) noteSent(now Time, asked bool) {
+	r.sent = max(r.sent, r.next)
+	if r.deadline == Never {
+		r.startTimer(now)
+	}
+	if r.probeAt == Never && asked {
+		r.armProbe(now)
+	}
 }
 
 // noteSpaced follows a pause for the spacer, whose pace comes from the window. So the window counts
@@ -177,7 +265,7 @@ func (r *requester) start() bool {
 		w.status, w.cause = r.runLocal(w)
 	case w.op.class == classAnswered && qp.attr.MaxReads == 0: // Not in vet, as SQD may change it.
 		w.status, w.cause = ib.StatusLocalQPOperation, ib.CauseNoReadDepth
-	case w.Flags&ib.SendInline == 0 && !w.op.fetches && !allowsAll(qp.cfg.Memory, w.SGEs, 0):
+	case w.Flags&ib.SendInline == 0 && !w.op.fetches && !w.fetchedAtOnce(qp) && !allowsAll(qp.cfg.Memory, w.SGEs, 0):
 		w.status, w.cause = ib.StatusLocalProtection, ib.CauseLocalKey
 	case qp.service == wire.UD:
 		r.assigned++
@@ -214,85 +302,9 @@ func (r *requester) runLocal(w *request) (ib.Status, ib.Cause) {
 	return ib.StatusSuccess, ib.CauseNone
 }
 
-// encode writes the packet of w that has the PSNs [at, end), which is more than one only for a
-// READ. It returns 0 if the data is out of reach.
-func (r *requester) encode(w *request, at, end seq, ask bool, b []byte) int {
-	qp := r.qp
-	offset := uint32(at-w.first) << qp.mtuShift
-	var p wire.Packet // A literal would be built aside and then copied.
-	p.Opcode, p.PKey, p.DestQP, p.PSN, p.SRQ = w.op.only, wire.DefaultPKey, qp.attr.DestQP, at.psn(), w.SRQ&ib.Mask24
-	p.Addr, p.RKey, p.Length = w.RemoteAddr+uint64(offset), w.RKey, w.length-offset
-	p.Operand, p.Compare, p.Imm = w.Operand, w.Compare, w.Imm
-	n, last := w.length-offset, true
-	switch {
-	case w.op.fetches:
-		n = 0
-		if end < w.end {
-			p.Length = uint32(end-at) << qp.mtuShift
-		}
-	case w.end-w.first == 1:
-	case end == w.end:
-		p.Opcode = w.op.last
-	case at == w.first:
-		p.Opcode, n, last = w.op.first, uint32(qp.attr.MTU), false
-	default:
-		p.Opcode, n, last = w.op.middle, uint32(qp.attr.MTU), false
-	}
-	p.Opcode = p.Opcode.On(qp.service)
-	p.Solicited = last && w.op.solicits && w.Flags&ib.SendSolicited != 0
-	p.AckReq = qp.reliable && (last || ask)
-	if qp.service == wire.UD {
-		p.DestQP, p.SrcQP, p.QKey = w.DestQP&ib.Mask24, qp.cfg.QPN, w.QKey
-		if w.QKey&controlledQKey != 0 {
-			p.QKey = qp.attr.QKey
-		}
-	}
-	payload, size := p.Encode(b, int(n))
-	if w.Flags&ib.SendInline != 0 {
-		copy(payload, w.Inline[offset:])
-	} else if !gather(payload, qp.cfg.Memory, w.SGEs, offset) {
-		return 0
-	}
-	return size
-}
-
-// advance accounts for the packet of w that has just been written.
-func (r *requester) advance(now Time, w *request, end seq, asked bool) {
-	at := r.next
-	r.next = end
-	if end == w.end {
-		r.current++
-	}
-	if !r.qp.reliable {
-		r.unacked, r.sent = end, end
-		r.retireFinished()
-		return
-	}
-	if w.op.class == classAnswered {
-		r.notePart(at, end)
-	}
-	r.congestion.spacer.sent(now, end-at)
-	r.unasked++
-	if asked {
-		r.unasked = 0
-	}
-	if at < r.sent {
-		r.countResent()
-	} else if asked {
-		r.congestion.startSample(now, at, true)
-	}
-	r.sent = max(r.sent, end)
-	if r.deadline == Never {
-		r.startTimer(now)
-	}
-	if r.probeAt == Never && asked {
-		r.armProbe(now)
-	}
-}
-
-func (r *requester) countResent() {
-	r.resent++
-	r.qp.count(resentPackets)
+func (r *requester) countResent(packets seq) {
+	r.resent += uint64(packets)
+	r.qp.cfg.Counters.n[resentPackets] += uint64(packets)
 }
 
 // expectsAnswer reports whether a packet that asks for one is outstanding. A long message that is
@@ -317,40 +329,43 @@ func (r *requester) abandonUnreadable(w *request) {
 // retireFinished retires the oldest requests for as long as they have succeeded, and fails the
 // QP if the next one cannot.
 func (r *requester) retireFinished() {
-	for r.retireUnsignaled(); r.ring.head != r.started; r.retireUnsignaled() {
-		w := r.ring.at(r.ring.head)
-		if w.failed() {
-			r.failOldest(w.status, w.cause)
-			return
+	cfg, head := &r.qp.cfg, r.ring.head
+	for ; head != r.started; head++ {
+		w := r.ring.at(head)
+		if w.failed() || w.end > r.unacked {
+			break
 		}
-		if w.end > r.unacked {
-			return
-		}
-		if r.current == r.ring.head {
+		if r.current == head {
 			r.current++
 		}
 		if w.op.class != classLocal {
-			r.qp.count(sentMessages)
+			cfg.Counters.n[sentMessages]++
 		}
-		r.retire(ib.StatusSuccess, ib.CauseNone)
+		if w.Flags&ib.SendSignaled != 0 || cfg.SignalAll {
+			r.retireThrough(head, ib.StatusSuccess, ib.CauseNone)
+		}
 	}
-	r.noteDrained()
+	if n := head - r.ring.head; n > 0 {
+		r.ring.head = head
+		cfg.Send.Retire(int(n), nil)
+	}
+	if head == r.started {
+		r.noteDrained()
+	} else if w := r.ring.at(head); w.failed() {
+		r.failOldest(w.status, w.cause)
+	}
 }
 
-// retire ends the oldest request. The completion's opcode comes from the table of operations.
-func (r *requester) retire(status ib.Status, cause ib.Cause) {
-	cfg := &r.qp.cfg
-	w := r.ring.at(r.ring.head)
-	r.ring.head++
-	if status == ib.StatusSuccess && w.Flags&ib.SendSignaled == 0 && !cfg.SignalAll {
-		cfg.Send.Retire(1, nil)
-		return
-	}
+// retireThrough ends the oldest requests, up to one that makes a completion. The completion's opcode
+// comes from the table of operations.
+func (r *requester) retireThrough(last uint32, status ib.Status, cause ib.Cause) {
+	cfg, w, n := &r.qp.cfg, r.ring.at(last), last+1-r.ring.head
+	r.ring.head = last + 1
 	r.completion = Completion{ID: w.ID, Status: status, Cause: cause, Op: w.op.completion, QPN: cfg.QPN}
 	if status == ib.StatusSuccess {
 		r.completion.Length = w.length
 	}
-	cfg.Send.Retire(1, &r.completion)
+	cfg.Send.Retire(int(n), &r.completion)
 }
 
 func (r *requester) noteDrained() {
@@ -369,13 +384,13 @@ func (r *requester) failOldest(status ib.Status, cause ib.Cause) {
 	qp.count(failedSends)
 	if qp.reliable {
 		qp.enterError(cause)
-		r.retire(status, cause)
+		r.retireThrough(r.ring.head, status, cause)
 		qp.flushAll()
 		return
 	}
 	qp.cause = cause
 	qp.setState(ib.StateSQE)
-	r.retire(status, cause)
+	r.retireThrough(r.ring.head, status, cause)
 	r.flush()
 }
 
@@ -383,7 +398,7 @@ func (r *requester) failOldest(status ib.Status, cause ib.Cause) {
 func (r *requester) flush() {
 	for i := 0; i < MaxQueueDepth && (r.ring.head != r.ring.tail || r.take()); i++ {
 		r.qp.count(flushedSends)
-		r.retire(ib.StatusFlushed, r.qp.cause)
+		r.retireThrough(r.ring.head, ib.StatusFlushed, r.qp.cause)
 	}
 	r.started, r.current = r.ring.tail, r.ring.tail
 	r.startAt(r.sent)

@@ -69,19 +69,21 @@ func xrcViolation(cause ib.Cause) fault {
 
 func (f fault) occurred() bool { return f.cause != ib.CauseNone }
 
-// handle takes a request on a reliable QP.
-func (r *responder) handle(now Time, p *wire.Packet) {
+// handle takes a request on a reliable QP, and perhaps some that follow it. It returns their number.
+func (r *responder) handle(now Time, run []wire.Packet) int {
+	p := &run[0]
 	switch ahead := p.PSN.Sub(r.expected.psn()); {
 	case r.pendingFault.occurred():
 		r.qp.count(droppedAfterNAK)
 	case ahead == 0:
-		r.accept(now, p)
+		return r.accept(now, run)
 	case ahead < 0:
 		r.qp.count(duplicateRequests)
 		r.answerDuplicate(now, r.expected+seq(ahead), p)
 	default:
 		r.keep(r.expected+seq(ahead), p)
 	}
+	return 1
 }
 
 // keep takes a packet from beyond a gap.
@@ -97,20 +99,29 @@ func (r *responder) keep(s seq, p *wire.Packet) {
 	}
 }
 
-// accept takes the packet with the expected PSN, and then those that were kept behind it.
-func (r *responder) accept(now Time, p *wire.Packet) {
+// accept takes a run that starts at the expected PSN, and returns how many of its packets it has used.
+func (r *responder) accept(now Time, run []wire.Packet) int {
 	r.noteEstablished()
 	if r.nakSent {
 		r.resending = r.resending || r.ack.nak == 0
 		r.nakSent, r.notReady = false, false
 		r.ack.cancelNAK()
 	}
-	if !r.advance(now, p) || r.early.empty() {
-		return
+	if r.early.empty() {
+		n, _ := r.advance(now, run)
+		return n
 	}
+	if _, ok := r.advance(now, run[:1]); ok && !r.early.empty() {
+		r.closeGap(now, &run[0])
+	}
+	return 1
+}
+
+// closeGap follows the packet p that was missing, and takes those that were kept behind it.
+func (r *responder) closeGap(now Time, p *wire.Packet) {
 	filled, pool := r.expected, r.qp.cfg.Recovery
 	for next := r.early.take(pool, r.expected); next != nil; next = r.early.take(pool, r.expected) {
-		if !r.advance(now, next) {
+		if _, ok := r.advance(now, next); !ok {
 			return
 		}
 	}
@@ -146,17 +157,32 @@ func (r *responder) acknowledgeFar(filled seq) {
 	a.release()
 }
 
-// advance executes the packet with the expected PSN, and reports whether it could.
-func (r *responder) advance(now Time, p *wire.Packet) bool {
-	switch f := r.execute(p); {
+// advance executes packets from the expected PSN on. It returns how many it has used, and whether it
+// could execute all of those.
+func (r *responder) advance(now Time, run []wire.Packet) (n int, ok bool) {
+	var f fault
+	if !run[0].Opcode.Is(wire.Send | wire.Write) {
+		_, f = r.execute(run[:1])
+		return 1, r.settle(f)
+	}
+	for !f.occurred() && n < len(run) && follows(&run[n], &run[0], n) && run[n].Opcode.Is(wire.Send|wire.Write) {
+		var executed int
+		executed, f = r.execute(run[n:])
+		n += executed
+	}
+	if n > 0 {
+		r.ack.cover(now, r.expected-1, run[:n])
+	}
+	if f.occurred() {
+		n++
+	}
+	return n, r.settle(f)
+}
+
+// settle acts on the outcome of executing a packet, and reports whether that was a success.
+func (r *responder) settle(f fault) bool {
+	switch {
 	case !f.occurred():
-		if p.Opcode.Is(wire.Send | wire.Write) {
-			r.ack.cover(now, r.expected, p)
-			r.expected++
-			if p.Opcode.Is(wire.Last) && !p.Opcode.Is(wire.First) {
-				r.longEnd = r.expected
-			}
-		}
 		return true
 	case f == faultNotReady:
 		r.notReady = true
@@ -283,24 +309,23 @@ func (r *responder) completeReceive() {
 
 func (r *responder) hasOutput() bool { return r.ack.ready || r.replies.pending() }
 
-// transmit writes the next response. They leave in PSN order, so the ACK comes last.
-func (r *responder) transmit(now Time, b []byte) int {
+// transmit adds the next responses to a run. They leave in PSN order, so the ACK comes last.
+func (r *responder) transmit(now Time, out *output) {
 	if r.replies.pending() {
 		if r.replies.pacer.mustWait(now) {
-			return 0
+			return
 		}
-		n := r.transmitReply(now, b)
+		sent := r.transmitReply(now, out)
 		r.raisePendingFault()
-		if n > 0 || !r.ack.ready {
-			return n
+		if sent || !r.ack.ready {
+			return
 		}
 	}
-	return r.transmitACK(b)
+	r.transmitACK(out)
 }
 
-func (r *responder) response(opcode wire.Opcode, s seq, msn ib.MSN) wire.Packet {
-	return wire.Packet{
-		Opcode: opcode.On(r.qp.service), PKey: wire.DefaultPKey, DestQP: r.qp.attr.DestQP, PSN: s.psn(),
-		Syndrome: wire.ACK, MSN: msn,
-	}
+// respond makes p a positive response without a payload.
+func (r *responder) respond(p *wire.Packet, opcode wire.Opcode, s seq, msn ib.MSN) {
+	p.Opcode, p.Solicited, p.AckReq, p.PKey = opcode.On(r.qp.service), false, false, wire.DefaultPKey
+	p.DestQP, p.PSN, p.Syndrome, p.MSN, p.Payload = r.qp.attr.DestQP, s.psn(), wire.ACK, msn, nil
 }

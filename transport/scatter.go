@@ -1,6 +1,9 @@
 package transport
 
-import "github.com/rxed/rxed/transport/ib"
+import (
+	"github.com/rxed/rxed/transport/ib"
+	"github.com/rxed/rxed/transport/wire"
+)
 
 func totalLength(list []ib.SGE) (n uint64) {
 	for i := range list {
@@ -20,37 +23,90 @@ func allowsAll(m Memory, list []ib.SGE, need ib.Access) bool {
 	return true
 }
 
-// gather fills dst from the message that a list describes, starting at offset.
-func gather(dst []byte, m Memory, list []ib.SGE, offset uint32) bool {
-	for i := 0; len(dst) > 0; i++ {
-		e := &list[i]
-		if offset >= e.Length {
-			offset -= e.Length
-			continue
+// seek returns a list from the element that has the byte at an offset, and the offset in that element.
+func seek(list []ib.SGE, offset uint32) ([]ib.SGE, uint32) {
+	for offset >= list[0].Length {
+		list, offset = list[1:], offset-list[0].Length
+	}
+	return list, offset
+}
+
+// gather returns n bytes of the message that a list describes, from offset on, or nil if they are out
+// of reach. n is not 0.
+func gather(out *output, m Memory, list []ib.SGE, offset, n uint32, need ib.Access) []byte {
+	list, offset = seek(list, offset)
+	if lender, ok := m.(RunMemory); ok && n <= list[0].Length-offset {
+		if b := lender.Lend(list[0].Key, list[0].Addr+uint64(offset), n, need); b != nil {
+			return b
 		}
-		left := e.Length - offset
-		n := min(left, uint32(len(dst)))
-		if !m.Load(dst[:n], e.Key, e.Addr+uint64(offset), 0, left-n) {
+	}
+	data := out.stage(n)
+	for dst := data; len(dst) > 0; {
+		list, offset = seek(list, offset)
+		left := list[0].Length - offset
+		size := min(left, uint32(len(dst)))
+		if !m.Load(dst[:size], list[0].Key, list[0].Addr+uint64(offset), need, left-size) {
+			return nil
+		}
+		dst, offset = dst[size:], offset+size
+	}
+	return data
+}
+
+// scatter stores the payloads of a run of one message in a list that has room for them, from offset on.
+// It returns how many it has stored.
+func scatter(run []wire.Packet, m Memory, list []ib.SGE, offset uint32) (n int) {
+	for n < len(run) {
+		end, size := n, uint32(0)
+		if len(run[n].Payload) > 0 {
+			list, offset = seek(list, offset)
+		}
+		for end < len(run) && len(run[end].Payload) > 0 && uint32(len(run[end].Payload)) <= list[0].Length-offset-size {
+			end, size = end+1, size+uint32(len(run[end].Payload))
+		}
+		if end > n {
+			n += place(m, run[n:end], list[0].Key, list[0].Addr+uint64(offset), ib.AccessLocalWrite)
+		} else {
+			end, size = n+1, uint32(len(run[n].Payload))
+			if scatterBytes(run[n].Payload, m, list, offset, !run[n].Opcode.Is(wire.Last)) {
+				n++
+			}
+		}
+		if n < end {
+			break
+		}
+		offset += size
+	}
+	return n
+}
+
+// scatterBytes stores bytes that may span several elements. more says that they do not end the message.
+func scatterBytes(src []byte, m Memory, list []ib.SGE, offset uint32, more bool) bool {
+	for len(src) > 0 {
+		list, offset = seek(list, offset)
+		n := min(list[0].Length-offset, uint32(len(src)))
+		if !m.Store(src[:n], list[0].Key, list[0].Addr+uint64(offset), ib.AccessLocalWrite, more || int(n) < len(src)) {
 			return false
 		}
-		dst, offset = dst[n:], 0
+		src, offset = src[n:], offset+n
 	}
 	return true
 }
 
-// scatter is the reverse of gather. more says that src is not the end of the message.
-func scatter(src []byte, m Memory, list []ib.SGE, offset uint32, more bool) bool {
-	for i := 0; len(src) > 0; i++ {
-		e := &list[i]
-		if offset >= e.Length {
-			offset -= e.Length
-			continue
-		}
-		n := min(e.Length-offset, uint32(len(src)))
-		if !m.Store(src[:n], e.Key, e.Addr+uint64(offset), ib.AccessLocalWrite, more || int(n) < len(src)) {
-			return false
-		}
-		src, offset = src[n:], 0
+// place is [RunMemory.Place] for any memory.
+func place(m Memory, run []wire.Packet, key ib.Key, addr uint64, need ib.Access) int {
+	if placer, ok := m.(RunMemory); ok {
+		return placer.Place(run, key, addr, need)
 	}
-	return true
+	for i := range run {
+		p := &run[i]
+		if p.Opcode.Is(wire.Write) && p.Opcode.Is(wire.First) {
+			key, addr = p.RKey, p.Addr
+		}
+		if !m.Store(p.Payload, key, addr, need, !p.Opcode.Is(wire.Last)) {
+			return i
+		}
+		addr += uint64(len(p.Payload))
+	}
+	return len(run)
 }

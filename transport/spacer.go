@@ -1,6 +1,9 @@
 package transport
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 const (
 	// After a pause, a spacer lets burstPackets go at once, or spacerSlack's worth if that is more.
@@ -24,7 +27,20 @@ func (s *spacer) mustWait(now Time) bool {
 	return s.waiting
 }
 
-// sent accounts for a packet that stands for n PSNs.
+// allows returns how many packets may leave now, given that one may.
+func (s *spacer) allows(now Time) int {
+	if s.interval == 0 {
+		return math.MaxInt
+	}
+	return 1 + int(float64(min(now.Sub(s.sendAt), s.credit()))/s.interval)
+}
+
+// credit returns how much of a pause may be made up for.
+func (s *spacer) credit() time.Duration {
+	return max(spacerSlack, time.Duration(burstPackets*s.interval))
+}
+
+// sent accounts for n PSNs.
 func (s *spacer) sent(now Time, n seq) {
 	if s.interval != 0 {
 		s.charge(now, n)
@@ -32,8 +48,7 @@ func (s *spacer) sent(now Time, n seq) {
 }
 
 func (s *spacer) charge(now Time, n seq) {
-	credit := max(spacerSlack, time.Duration(burstPackets*s.interval))
-	s.sendAt = max(s.sendAt, now.Add(-credit)).Add(time.Duration(float64(n) * s.interval))
+	s.sendAt = max(s.sendAt, now.Add(-s.credit())).Add(time.Duration(float64(n) * s.interval))
 }
 
 func (s *spacer) deadline() Time {

@@ -23,7 +23,7 @@ type kept struct {
 	next   *kept
 	owner  *stash
 	seq    seq
-	packet wire.Packet
+	packet [1]wire.Packet
 	data   [4096]byte
 }
 
@@ -89,8 +89,8 @@ func (s *stash) add(cfg *Config, at seq, p *wire.Packet) bool {
 	if k == nil {
 		return false
 	}
-	k.owner, k.seq, k.packet = s, at, *p
-	k.packet.Payload = k.data[:copy(k.data[:], p.Payload)]
+	k.owner, k.seq, k.packet[0] = s, at, *p
+	k.packet[0].Payload = k.data[:copy(k.data[:], p.Payload)]
 	k.next, *link = *link, k
 	if k.next == nil {
 		s.last = k
@@ -99,12 +99,12 @@ func (s *stash) add(cfg *Config, at seq, p *wire.Packet) bool {
 	return true
 }
 
-// take removes the packets up to a PSN, and returns the one that has it, or nil. That packet is
+// take removes the packets up to a PSN, and returns the one that has it as a run, or nil. That packet is
 // valid until the pool is next used.
-func (s *stash) take(pool *Pool, at seq) *wire.Packet {
+func (s *stash) take(pool *Pool, at seq) []wire.Packet {
 	for s.first != nil && s.first.seq <= at {
 		if k := s.pop(pool); k.seq == at {
-			return &k.packet
+			return k.packet[:]
 		}
 	}
 	return nil

@@ -5,10 +5,10 @@ import (
 	"github.com/rxed/rxed/transport/wire"
 )
 
-// handleUC takes a request on an unreliable connection. Whatever is wrong with a message costs
-// only that message; only a bad receive fails the QP.
-func (r *responder) handleUC(p *wire.Packet) {
-	switch {
+// handleUC takes a request on an unreliable connection, and perhaps some that follow it. It returns their
+// number. Whatever is wrong with a message costs only that message; only a bad receive fails the QP.
+func (r *responder) handleUC(run []wire.Packet) int {
+	switch p := &run[0]; {
 	case p.Opcode.Is(wire.First):
 		if r.open != 0 {
 			r.dropMessage()
@@ -16,17 +16,19 @@ func (r *responder) handleUC(p *wire.Packet) {
 		r.expected = seq(p.PSN)
 	case p.PSN != r.expected.psn():
 		r.dropMessage()
-		return
+		return 1
 	}
 	r.noteEstablished()
-	switch f := r.execute(p); f {
+	n, f := r.execute(run)
+	switch f {
 	case fault{}:
-		r.expected++
+		return n
 	case faultReceiveKey:
 		r.fail(f)
 	default:
 		r.dropMessage()
 	}
+	return n + 1
 }
 
 // dropMessage abandons the message in progress. Its receive is kept for the next one.
@@ -50,12 +52,15 @@ func (r *responder) handleUD(e *wire.Envelope, p *wire.Packet) {
 		r.dropMessage()
 		return
 	}
-	qp.scratch, r.offset = e.HeaderArea(), 0
-	f := r.deliver(qp.scratch[:], len(p.Payload) > 0)
-	if !f.occurred() {
-		f = r.deliver(p.Payload, false)
+	// The header area and the payload are stored as the two packets of a message would be.
+	datagram := *p
+	p, qp.scratch, r.offset = &datagram, e.HeaderArea(), 0
+	run := qp.ownRun()[:]
+	run[0], run[1] = wire.Packet{Opcode: wire.SendFirst, Payload: qp.scratch[:]}, wire.Packet{Opcode: wire.SendLast, Payload: p.Payload}
+	if len(p.Payload) == 0 {
+		run, run[0].Opcode = run[:1], wire.SendOnly
 	}
-	if f.occurred() {
+	if _, f := r.deliver(run); f.occurred() {
 		r.fail(f)
 		return
 	}

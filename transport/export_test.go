@@ -1,4 +1,0 @@
-package transport
-
-// TakeNoShortCuts leaves all work to the general code.
-func (qp *QP) TakeNoShortCuts() { qp.express = false }
