@@ -59,6 +59,80 @@ linters:
           deny:
             - pkg: github.com/rxed/rxed
               desc: xdp knows nothing of RoCE
+        link:
+          list-mode: lax
+          files: ["${config-path}/internal/link/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/rxed/rxed/internal/control, desc: the interface knows no implementation or user}
+            - {pkg: github.com/rxed/rxed/internal/nic, desc: the interface knows no implementation or user}
+            - {pkg: github.com/rxed/rxed/internal/link, desc: the interface knows no implementation or user}
+            - {pkg: github.com/rxed/rxed/internal/cm, desc: the interface knows no implementation or user}
+        links:
+          list-mode: lax
+          files: ["${config-path}/internal/link/*/*.go", "!$test"]
+          allow:
+            - github.com/rxed/rxed/internal/link
+          deny:
+            - {pkg: github.com/rxed/rxed/internal/control, desc: a link knows nothing of the device}
+            - {pkg: github.com/rxed/rxed/internal/nic, desc: a link knows nothing of the device}
+            - {pkg: github.com/rxed/rxed/internal/cm, desc: a link knows nothing of the device}
+        leaves:
+          list-mode: lax
+          files: ["${config-path}/internal/nic/memory/*.go", "${config-path}/internal/nic/queue/*.go", "${config-path}/internal/nic/budget/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/rxed/rxed/internal/control, desc: these stand alone}
+            - {pkg: github.com/rxed/rxed/internal/nic, desc: these stand alone}
+            - {pkg: github.com/rxed/rxed/internal/link, desc: these stand alone}
+            - {pkg: github.com/rxed/rxed/internal/cm, desc: these stand alone}
+        engine:
+          list-mode: lax
+          files: ["${config-path}/internal/nic/engine/*.go", "!$test"]
+          allow:
+            - github.com/rxed/rxed/internal/link$
+            - github.com/rxed/rxed/internal/nic/budget$
+            - github.com/rxed/rxed/internal/nic/memory$
+            - github.com/rxed/rxed/internal/nic/queue$
+          deny:
+            - {pkg: github.com/rxed/rxed/internal/control, desc: the engine is below the device}
+            - {pkg: github.com/rxed/rxed/internal/nic, desc: the engine is below the device}
+            - {pkg: github.com/rxed/rxed/internal/link, desc: the engine is below the device}
+            - {pkg: github.com/rxed/rxed/internal/cm, desc: the engine is below the device}
+            - {pkg: os, desc: the engine has no lock or system call of its own}
+            - {pkg: sync, desc: the engine has no lock or system call of its own}
+            - {pkg: syscall, desc: the engine has no lock or system call of its own}
+            - {pkg: golang.org/x/sys/unix, desc: the engine has no lock or system call of its own}
+        runner:
+          list-mode: lax
+          files: ["${config-path}/internal/nic/runner/*.go", "!$test"]
+          allow:
+            - github.com/rxed/rxed/internal/link$
+            - github.com/rxed/rxed/internal/nic/engine$
+          deny:
+            - {pkg: github.com/rxed/rxed/internal/control, desc: a worker knows only its shard and port}
+            - {pkg: github.com/rxed/rxed/internal/nic, desc: a worker knows only its shard and port}
+            - {pkg: github.com/rxed/rxed/internal/link, desc: a worker knows only its shard and port}
+            - {pkg: github.com/rxed/rxed/internal/cm, desc: a worker knows only its shard and port}
+        nic:
+          list-mode: lax
+          files: ["${config-path}/internal/nic/*.go", "!$test"]
+          allow:
+            - github.com/rxed/rxed/internal/link
+            - github.com/rxed/rxed/internal/nic
+            - github.com/rxed/rxed/internal/cm
+          deny:
+            - {pkg: github.com/rxed/rxed/internal/control, desc: the device knows nothing of sessions}
+        control:
+          list-mode: lax
+          files: ["${config-path}/internal/control/*.go", "!$test"]
+          allow:
+            - github.com/rxed/rxed/internal/nic$
+            - github.com/rxed/rxed/internal/nic/memory$
+            - github.com/rxed/rxed/internal/nic/queue$
+          deny:
+            - {pkg: github.com/rxed/rxed/internal/control, desc: sessions reach the data plane only through the device}
+            - {pkg: github.com/rxed/rxed/internal/nic, desc: sessions reach the data plane only through the device}
+            - {pkg: github.com/rxed/rxed/internal/link, desc: sessions reach the data plane only through the device}
+            - {pkg: github.com/rxed/rxed/internal/cm, desc: sessions reach the data plane only through the device}
     exhaustive:
       default-signifies-exhaustive: true
     nolintlint:

@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/rxed/rxed/internal/abi"
+	"github.com/rxed/rxed/internal/control"
 	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/link/ethernet"
 	"github.com/rxed/rxed/internal/link/loopback"
@@ -53,8 +54,7 @@ func (c Config) check() error {
 // A Daemon serves devices on a control socket.
 type Daemon struct {
 	config  Config
-	devices []*nic.Device
-	server  *nic.Server
+	server  *control.Server
 	socket  *controlSocket
 	monitor *monitor.Server // Nil unless it was asked for.
 	serving sync.WaitGroup
@@ -77,13 +77,13 @@ func open(c Config) (d *Daemon, err error) {
 	}
 	d = &Daemon{config: c}
 	// The devices come first: what is wrong with an interface says more than a taken socket does.
-	d.devices, err = openDevices(c)
-	d.server = nic.NewServer(c.Log, d.devices...)
+	devices, err := openDevices(c)
+	d.server = control.NewServer(c.Log, devices...)
 	if err == nil {
 		d.socket, err = listen(c.Socket, c.Group)
 	}
 	if err == nil && c.Metrics != "" {
-		d.monitor, err = monitor.Listen(monitor.Config{Address: c.Metrics, Profiling: c.Profiling, Devices: d.devices, Log: c.Log})
+		d.monitor, err = monitor.Listen(monitor.Config{Address: c.Metrics, Profiling: c.Profiling, Devices: d.server.Devices(), Log: c.Log})
 	}
 	if err != nil {
 		return nil, errors.Join(err, d.Close())
@@ -120,7 +120,7 @@ func openDevices(c Config) (devices []*nic.Device, err error) {
 
 func (d *Daemon) serve() {
 	log := d.config.Log
-	for _, device := range d.devices {
+	for _, device := range d.server.Devices() {
 		row := device.Describe()
 		log.Info("device started", zap.String("device", row.Name), zap.String("interface", row.Interface),
 			zap.String("mode", row.Mode), zap.Int("workers", row.Workers), zap.Uint32("path_mtu", uint32(row.MTU)))

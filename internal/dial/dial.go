@@ -54,8 +54,8 @@ func Collect[T Option](options []T) (o Options) {
 
 // An Engine is a device in the client's own process.
 type Engine interface {
-	// Drive runs one pass of the worker on the calling thread.
-	Drive()
+	// Drive runs one pass of the worker on the calling thread, and reports whether it may have more to do.
+	Drive() (busy bool)
 	// Rest says that the caller is about to block, so that the background takes over at once.
 	Rest()
 	// Close stops the device.

@@ -1,14 +1,16 @@
-// Package link is what a device sends and receives Ethernet frames through.
+// Package link is the interface between a device and its network: trains of packets to and from a
+// path.
 //
-// A [Link] has a control side, which any goroutine may call, and one [Port] for each worker,
-// which only that worker calls. Package ethernet implements it on a kernel interface; this
-// package has the in-memory kind.
+// A [Link] has a control side, which any goroutine may call, and one [Port] for each shard. All that
+// surrounds a packet is the link's business: MAC addresses, IP and UDP headers, and the ICRC.
 package link
 
 import (
 	"context"
 	"net/netip"
 	"slices"
+
+	"github.com/rxed/rxed/transport/ib"
 )
 
 // MaxFrame is room for any RoCEv2 frame: 4096 bytes of payload under the longest headers.
@@ -16,8 +18,8 @@ const MaxFrame = 4224
 
 // A Link connects one device to a network.
 type Link interface {
-	// Port returns the data path of a worker.
-	Port(worker int) Port
+	// Port returns the data path of a shard.
+	Port(shard int) Port
 	// State returns the current state, which is never modified afterwards. It is cheap enough
 	// to call for every batch of frames.
 	State() *State
@@ -27,7 +29,7 @@ type Link interface {
 	// of another host, or a multicast group. The error names cause and remedy, and wraps
 	// ENETUNREACH or EHOSTUNREACH. The caller releases the result.
 	Resolve(ctx context.Context, src Address, dst netip.Addr) (NextHop, error)
-	// Join makes a multicast group's frames arrive at worker 0 until leave is called.
+	// Join makes a multicast group's frames arrive at shard 0 until leave is called.
 	// A group may be joined more than once.
 	Join(group netip.Addr) (leave func(), err error)
 	// Counters adds the link's own counters, its drops above all, to a set.
@@ -36,39 +38,7 @@ type Link interface {
 	Close() error
 }
 
-// A Sender takes frames in batches: any number of Frame and Send pairs, then one Flush.
-// It may hold a lock from the first Frame of a batch until the Flush.
-type Sender interface {
-	// Frame returns MaxFrame bytes to build the next frame in, or nil while there is no room.
-	// Without a Send, the next call returns the same bytes.
-	Frame() []byte
-	// Send queues the first n bytes of the last Frame.
-	Send(n int)
-	// Flush ends the batch, which may be empty, and hands it over without blocking.
-	// While it reports a backlog, frames are still queued and it must be called again soon.
-	Flush() (backlog bool)
-}
-
-// A Port is one worker's end of a link. None of its methods allocates or blocks.
-type Port interface {
-	Sender
-	// Receive passes up to limit frames to handle and returns their number. Each frame is
-	// contiguous, may be modified, and is valid until handle returns.
-	Receive(limit int, handle func(frame []byte)) int
-	// ExpectBursts announces that more may arrive at once than one RC QP's window. Without it, a port
-	// that is busy for long may shrink its buffers to that.
-	ExpectBursts()
-	// Descriptors returns what a sleeping worker polls for input. Call it before every sleep:
-	// the set changes with the number of receive queues.
-	Descriptors() []int
-	// Sleep announces that the worker is about to poll the descriptors. It returns false if
-	// frames are already waiting. Either way, Wake follows.
-	Sleep() bool
-	// Wake announces that the worker is running again.
-	Wake()
-}
-
-// A NextHop is the neighbour that a path's frames are addressed to. Workers may call MAC and
+// A NextHop is the neighbour that a path's frames are addressed to. Shards may call MAC and
 // Suspect at any rate: neither allocates or blocks.
 type NextHop interface {
 	// MAC returns the neighbour's last known address.
@@ -78,6 +48,18 @@ type NextHop interface {
 	// Release ends the caller's use.
 	Release()
 }
+
+// A FixedHop is a [NextHop] whose address never changes.
+type FixedHop MAC
+
+// MAC implements [NextHop].
+func (h FixedHop) MAC() MAC { return h }
+
+// Suspect implements [NextHop].
+func (FixedHop) Suspect() {}
+
+// Release implements [NextHop].
+func (FixedHop) Release() {}
 
 // A MAC is an Ethernet address.
 type MAC = [6]byte
@@ -116,3 +98,26 @@ func (s *State) IsLocal(ip netip.Addr) bool {
 	}
 	return ip.IsValid() && slices.ContainsFunc(s.Addresses, func(a Address) bool { return a.IP == ip })
 }
+
+// MaxOverhead is the most that IPv6, UDP, the transport headers and the ICRC add to a payload.
+const MaxOverhead = 88
+
+// PathMTU returns the largest path MTU whose packets fit the link, or the smallest there is.
+func (s *State) PathMTU() ib.MTU {
+	m := ib.MTU(4096)
+	for m > 256 && int(m)+MaxOverhead > s.MTU {
+		m /= 2
+	}
+	return m
+}
+
+// ShardOf returns which of n shards owns a QP number. The XDP program steers by the same rule.
+func ShardOf(qp ib.QPN, n int) int {
+	if qp <= ManagementQPN || qp == ib.MulticastQPN {
+		return 0
+	}
+	return int(qp) % n
+}
+
+// ManagementQPN is where connection management datagrams arrive. Clients' QPs have higher numbers.
+const ManagementQPN ib.QPN = 1

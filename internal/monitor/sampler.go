@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rxed/rxed/internal/nic"
+	"github.com/rxed/rxed/internal/control"
 	"github.com/rxed/rxed/internal/report"
 )
 
@@ -16,7 +16,7 @@ type sample struct {
 }
 
 // readAll waits for every worker to finish its pass.
-func readAll(devices []*nic.Device) []sample {
+func readAll(devices []*control.Device) []sample {
 	samples := make([]sample, len(devices))
 	for i, d := range devices {
 		samples[i] = sample{d.Describe(), d.Stats()}

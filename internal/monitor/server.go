@@ -17,7 +17,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/net/netutil"
 
-	"github.com/rxed/rxed/internal/nic"
+	"github.com/rxed/rxed/internal/control"
 )
 
 const (
@@ -31,7 +31,7 @@ const (
 type Config struct {
 	Address   string
 	Profiling bool
-	Devices   []*nic.Device
+	Devices   []*control.Device
 	Log       *zap.Logger
 }
 

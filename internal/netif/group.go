@@ -22,16 +22,10 @@ func CheckGroup(group netip.Addr) (netip.Addr, error) {
 func GroupHop(group netip.Addr) link.NextHop {
 	b := group.As16()
 	if group.Unmap().Is4() {
-		return fixedHop{0x01, 0x00, 0x5e, b[13] & 0x7f, b[14], b[15]}
+		return link.FixedHop{0x01, 0x00, 0x5e, b[13] & 0x7f, b[14], b[15]}
 	}
-	return fixedHop{0x33, 0x33, b[12], b[13], b[14], b[15]}
+	return link.FixedHop{0x33, 0x33, b[12], b[13], b[14], b[15]}
 }
-
-type fixedHop link.MAC
-
-func (h fixedHop) MAC() link.MAC { return h }
-func (fixedHop) Suspect()        {}
-func (fixedHop) Release()        {}
 
 // JoinGroup makes the kernel a member of a group on an interface until the returned socket is
 // closed, so that it tells switches (IGMP, MLD) and opens the NIC's filter. Each membership has

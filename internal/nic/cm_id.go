@@ -3,13 +3,16 @@ package nic
 import (
 	"cmp"
 	"net/netip"
-	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/internal/cm"
+	"github.com/rxed/rxed/internal/nic/engine"
+	"github.com/rxed/rxed/internal/nic/queue"
+	"github.com/rxed/rxed/internal/nic/runner"
+	"github.com/rxed/rxed/transport"
 	"github.com/rxed/rxed/transport/ib"
 )
 
@@ -21,16 +24,16 @@ const (
 	firstUnprivilegedPort = 1024
 )
 
-// A cmID is a client's hold on an ID of the connection manager, whose lock guards it.
-type cmID struct {
-	header
+// A CMID is a client's use of an ID of the connection manager. The manager's lock guards it, so but for
+// Follow and Close, its methods are called inside [CMID.Call].
+type CMID struct {
 	*cm.ID
-	manager *manager
-	session *session
-	channel *channel
-	route   *madRoute
-	source  netip.Addr // What a wildcard becomes; valid only while an address is being resolved.
-	groups  map[netip.Addr]func()
+	manager    *manager
+	owner      queue.Subscriber
+	privileged bool // It may bind the low ports.
+	route      *madRoute
+	source     netip.Addr // What a wildcard becomes; valid only while an address is being resolved.
+	groups     map[netip.Addr]func()
 
 	following bool // The connection ends when its QP stops.
 
@@ -39,172 +42,100 @@ type cmID struct {
 	forgotten uint32 // The serial of the last event that has left the history.
 }
 
-func init() {
-	onDevice(abi.CMCreate, (*session).createCMID)
-	onCMID(abi.CMBind, func(r abi.CMBindRequest) abi.Handle { return r.ID }, (*cmID).bind)
-	onCMID(abi.CMResolveAddr, func(r abi.CMResolveRequest) abi.Handle { return r.ID }, (*cmID).resolveAddr)
-	onCMID(abi.CMListen, func(r abi.CMListenRequest) abi.Handle { return r.ID }, (*cmID).listen)
-	onCMID(abi.CMTakeRequest, func(r abi.CMTake) abi.Handle { return r.Listener }, (*cmID).take)
-	onCMID(abi.CMQuery, objectID, func(id *cmID, _ abi.Object) (abi.CMInfo, error) { return id.info(), nil })
-	onCMID(abi.CMQPAttr, func(r abi.CMQPAttrRequest) abi.Handle { return r.ID }, (*cmID).qpAttr)
-	onCMID(abi.CMJoin, groupID, (*cmID).join)
-	onCMID(abi.CMLeave, groupID, (*cmID).leave)
-	onCMID(abi.CMMigrate, func(r abi.CMMigrateRequest) abi.Handle { return r.ID }, (*cmID).migrate)
-	onCMID(abi.CMSetOption, func(r abi.CMOptionRequest) abi.Handle { return r.ID }, (*cmID).setOption)
-
-	onProtocol(abi.CMResolveRoute, objectID, func(id *cm.ID, _ abi.Object) error { return id.ResolveRoute() })
-	onProtocol(abi.CMConnect, paramsID, func(id *cm.ID, r abi.CMParamsRequest) error { return id.Connect(now(), &r.Params) })
-	onProtocol(abi.CMAccept, paramsID, func(id *cm.ID, r abi.CMParamsRequest) error { return id.Accept(now(), &r.Params) })
-	onProtocol(abi.CMReject, paramsID, func(id *cm.ID, r abi.CMParamsRequest) error { return id.Reject(now(), r.Reason, &r.Params) })
-	onProtocol(abi.CMEstablish, objectID, func(id *cm.ID, _ abi.Object) error { return id.Establish() })
-	onProtocol(abi.CMNotify, objectID, func(id *cm.ID, _ abi.Object) error { return id.Notify() })
-	onProtocol(abi.CMDisconnect, objectID, func(id *cm.ID, _ abi.Object) error { return id.Disconnect(now()) })
+// NewCMID makes an ID whose events go to its owner.
+func (d *Device) NewCMID(r abi.CMCreateRequest, owner queue.Subscriber, privileged bool) (id *CMID, err error) {
+	id = &CMID{manager: d.cm, owner: owner, privileged: privileged}
+	id.Call(func(transport.Time) { id.ID, err = d.cm.protocol.NewID(r.Space, r.Type, id.observe) })
+	return id, err
 }
 
-func objectID(r abi.Object) abi.Handle          { return r.Handle }
-func paramsID(r abi.CMParamsRequest) abi.Handle { return r.ID }
-func groupID(r abi.CMGroupRequest) abi.Handle   { return r.ID }
-
-// onCMID registers a call on the ID that its request names. It runs with the manager locked too.
-func onCMID[Request, Reply comparable](c abi.Call[Request, Reply], handle func(Request) abi.Handle, f func(*cmID, Request) (Reply, error)) {
-	onDevice(c, func(s *session, r Request) (reply Reply, err error) {
-		id, err := lookup[*cmID](s, handle(r), "connection manager's ID")
-		if err != nil {
-			return reply, err
-		}
-		id.manager.mu.Lock()
-		defer id.manager.unlock()
-		return f(id, r)
-	})
-}
-
-// onProtocol is onCMID for a call that package cm carries out alone.
-func onProtocol[Request comparable](c abi.Call[Request, abi.Empty], handle func(Request) abi.Handle, f func(*cm.ID, Request) error) {
-	onCMID(c, handle, func(id *cmID, r Request) (abi.Empty, error) { return abi.Empty{}, f(id.ID, r) })
-}
-
-func (s *session) createCMID(r abi.CMCreateRequest) (abi.Object, error) {
-	m := s.dev.cm
-	id := &cmID{manager: m, session: s}
-	err := s.create(id, resourceCMIDs, 0, func() (err error) {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		if err = id.setChannel(r.Channel); err == nil {
-			id.ID, err = m.protocol.NewID(r.Space, r.Type, id.observe)
-		}
-		return err
-	})
-	return abi.Object{Handle: id.handle}, err
-}
-
-func (id *cmID) release(*session) {
+// Call runs f with the manager locked.
+func (id *CMID) Call(f func(now transport.Time)) {
 	id.manager.mu.Lock()
 	defer id.manager.unlock()
-	id.Close(now())
-	id.following = false
-	id.channel.forget(id.handle)
-	id.dropRoute()
-	for _, leave := range id.groups {
-		leave()
-	}
+	f(runner.Now())
 }
 
-func (id *cmID) setChannel(h abi.Handle) (err error) {
-	c := id.session.events
-	if h != 0 {
-		if c, err = lookup[*channel](id.session, h, "event channel"); err != nil {
-			return err
+// Close ends the ID, and its connection.
+func (id *CMID) Close() {
+	id.Call(func(now transport.Time) {
+		id.ID.Close(now)
+		id.following = false
+		id.owner.Channel.Forget(id.owner.Handle)
+		id.dropRoute()
+		for _, leave := range id.groups {
+			leave()
 		}
-	}
-	if id.channel != nil {
-		id.channel.forget(id.handle)
-	}
-	id.dropUses()
-	id.use(c)
-	id.channel = c
-	return nil
+	})
 }
 
 // observe sends an event to the client.
-func (id *cmID) observe(e abi.CMEvent) {
+func (id *CMID) observe(e abi.CMEvent) {
 	id.serial++
-	e.Kind, e.Handle, e.Serial = abi.EventCM, id.handle, id.serial
+	e.Kind, e.Handle, e.Serial = abi.EventCM, id.owner.Handle, id.serial
 	if e.Path.Dest != (abi.GID{}) {
-		e.Path.SourceIndex = id.info().Path.SourceIndex
+		e.Path.SourceIndex = id.Describe().Path.SourceIndex
 	}
-	// A listener has only requests, which the backlog bounds and take removes.
+	// A listener has only requests, which the backlog bounds and Hand removes.
 	if e.Type != abi.CMConnectRequest && len(id.history) >= maxHistory+len(id.groups) {
 		id.forgotten = id.history[0].Serial
 		id.history = slices.Delete(id.history, 0, 1)
 	}
 	id.history = append(id.history, e)
-	id.channel.send(abi.Encode(e))
+	id.owner.Channel.Send(abi.Encode(e))
 }
 
 // checkUnread refuses a call that could be repeated for ever with a new event each time, if the
 // client has stopped reading them. All other events come a few times in an ID's life.
-func (id *cmID) checkUnread(limit int) error {
-	if id.channel.waiting(id.handle) >= limit {
+func (id *CMID) checkUnread(limit int) error {
+	if id.owner.Channel.Waiting(id.owner.Handle) >= limit {
 		return abi.Refuse(unix.ENOBUFS, "the ID's event channel is full; read its events first")
 	}
 	return nil
 }
 
-// reserveHeap charges for what an ID may come to hold besides itself.
-func (id *cmID) reserveHeap(size int) error {
-	return id.session.surcharge(&id.header, cost{resourceHeap: max(0, heapPerCMID+int64(size)-id.cost[resourceHeap])})
-}
-
-func (id *cmID) migrate(r abi.CMMigrateRequest) (abi.Empty, error) {
-	if r.Seen < id.forgotten {
-		return abi.Empty{}, abi.Refuse(unix.ENOBUFS, "the ID has too many unread events to take them along; read them first")
+// Migrate moves the ID to another channel, and repeats there the events after the serial that was seen.
+func (id *CMID) Migrate(to *Channel, seen uint32) error {
+	if seen < id.forgotten {
+		return abi.Refuse(unix.ENOBUFS, "the ID has too many unread events to take them along; read them first")
 	}
-	if err := id.setChannel(r.Channel); err != nil {
-		return abi.Empty{}, err
-	}
+	id.owner.Channel.Forget(id.owner.Handle)
+	id.owner.Channel = to
 	for _, e := range id.history {
-		if e.Serial > r.Seen {
-			id.channel.send(abi.Encode(e))
+		if e.Serial > seen {
+			id.owner.Channel.Send(abi.Encode(e))
 		}
 	}
-	return abi.Empty{}, nil
+	return nil
 }
 
-func (id *cmID) setOption(r abi.CMOptionRequest) (abi.Empty, error) {
-	if r.Option == abi.CMOptionFollowQP {
-		return abi.Empty{}, id.follow(abi.Handle(r.Value))
-	}
-	return abi.Empty{}, id.SetOption(r.Option, r.Value)
-}
-
-// follow makes the connection end when a QP stops.
-func (id *cmID) follow(handle abi.Handle) error {
-	h, err := lookup[*qpHandle](id.session, handle, "QP")
-	if err != nil {
-		return err
-	}
-	if id.following {
+// Follow makes the connection end when a QP stops.
+func (id *CMID) Follow(q *QP) error {
+	already := false
+	id.Call(func(transport.Time) { already, id.following = id.following, true })
+	if already {
 		return abi.Refuse(unix.EINVAL, "the ID follows a QP already; use a new ID for each connection")
 	}
-	id.following = true
-	q := h.qp
-	q.worker.do(func() {
-		q.onStop = func() { go id.qpStopped() } // The manager's lock comes before a worker's.
-		q.checkStopped(q.engine.Snapshot().State)
+	stopped := func() { go id.Call(id.qpStopped) } // A shard must not wait for the manager.
+	q.shard.Do(func(*engine.Shard) {
+		if state := q.engine.Transport().Snapshot().State; state == ib.StateError || state == ib.StateReset {
+			stopped()
+		} else {
+			q.queues.OnStop(stopped)
+		}
 	})
 	return nil
 }
 
-func (id *cmID) qpStopped() {
-	id.manager.mu.Lock()
-	defer id.manager.unlock()
+func (id *CMID) qpStopped(now transport.Time) {
 	if id.following {
 		id.observe(abi.CMEvent{Type: abi.CMQPStopped})
-		_ = id.Disconnect(now()) // It fails only if there is no connection to end.
+		_ = id.Disconnect(now) // It fails only if there is no connection to end.
 	}
 }
 
-func (id *cmID) info() abi.CMInfo {
+// Describe returns what the ID is bound and connected to.
+func (id *CMID) Describe() abi.CMInfo {
 	info, state := id.Info(), id.manager.dev.link.State()
 	source := cmp.Or(id.Path().Local, gidFor(state, info.Local.AddrPort().Addr()))
 	if index, err := gidIndex(state, source); err == nil {
@@ -213,82 +144,71 @@ func (id *cmID) info() abi.CMInfo {
 	return info
 }
 
-func (id *cmID) qpAttr(r abi.CMQPAttrRequest) (reply abi.ModifyRequest, err error) {
-	if reply.Attr, reply.Mask, err = id.QPAttr(r.State); reply.Mask&ib.AttrPath != 0 {
+// Transition returns the modification that takes the connection's QP to a state.
+func (id *CMID) Transition(to ib.QPState) (reply abi.ModifyRequest, err error) {
+	reply.Attr, reply.Mask, err = id.QPAttr(to)
+	if reply.Mask&ib.AttrPath != 0 {
 		reply.Attr.Path.SourceIndex, err = gidIndex(id.manager.dev.link.State(), id.Path().Local)
 	}
 	return reply, err
 }
 
-func (id *cmID) bind(r abi.CMBindRequest) (abi.CMInfo, error) {
-	uid := id.session.peer.Uid
-	if p := r.Address.Port; p != 0 && p < firstUnprivilegedPort && uid != 0 && int(uid) != os.Geteuid() {
-		return abi.CMInfo{}, abi.Refuse(unix.EACCES, "port %d is for root; pick one from %d up", p, firstUnprivilegedPort)
+// Bind gives the ID an address and a port.
+func (id *CMID) Bind(address netip.AddrPort) error {
+	if p := address.Port(); p != 0 && p < firstUnprivilegedPort && !id.privileged {
+		return abi.Refuse(unix.EACCES, "port %d is for root; pick one from %d up", p, firstUnprivilegedPort)
 	}
-	err := id.Bind(r.Address.AddrPort())
-	return id.info(), err
+	return id.ID.Bind(address)
 }
 
-func (id *cmID) listen(r abi.CMListenRequest) (abi.CMInfo, error) {
-	places := min(cmp.Or(r.Backlog, abi.CMMaxBacklog), abi.CMMaxBacklog)
-	if err := id.reserveHeap(int(places) * heapPerRequest); err != nil {
-		return abi.CMInfo{}, err
-	}
-	err := id.Listen(r.Backlog)
-	return id.info(), err
-}
-
-// take hands one of a listener's requests to a fresh ID.
-func (id *cmID) take(r abi.CMTake) (abi.CMInfo, error) {
+// Hand gives one of a listener's requests to a fresh ID, or rejects it if that is nil.
+func (id *CMID) Hand(now transport.Time, number uint32, taker *CMID) (abi.CMInfo, error) {
 	if err := id.checkUnread(2 * abi.CMMaxBacklog); err != nil {
 		return abi.CMInfo{}, err
 	}
-	var taker *cmID
 	var observe func(abi.CMEvent)
-	if r.ID != 0 {
-		var err error
-		if taker, err = lookup[*cmID](id.session, r.ID, "new ID"); err != nil {
-			return abi.CMInfo{}, err
-		}
-		if observe = taker.observe; !taker.Fresh() {
+	if taker != nil {
+		observe = taker.observe
+		if !taker.Fresh() {
 			return abi.CMInfo{}, abi.Refuse(unix.EINVAL, "the ID for the request is in use; create a new one")
 		}
 	}
-	id.history = slices.DeleteFunc(id.history, func(e abi.CMEvent) bool { return e.Type == abi.CMConnectRequest && e.Request == r.Request })
-	request, err := id.Take(now(), r.Request, observe)
+	id.history = slices.DeleteFunc(id.history, func(e abi.CMEvent) bool { return e.Type == abi.CMConnectRequest && e.Request == number })
+	request, err := id.Take(now, number, observe)
 	switch {
 	case err != nil:
 		return abi.CMInfo{}, err
 	case taker == nil:
-		request.Close(now())
+		request.Close(now)
 		return abi.CMInfo{}, nil
 	}
 	taker.ID = request
-	_ = taker.holdRoute(request.Path()) // Without it, each message looks for the route anew.
-	return taker.info(), nil
+	_ = taker.useRoute(request.Path()) // Without it, each message looks for the route anew.
+	return taker.Describe(), nil
 }
 
-func (id *cmID) resolveAddr(r abi.CMResolveRequest) (abi.Empty, error) {
+// Resolve binds the ID if it is fresh, and starts to look for the way to a destination.
+func (id *CMID) Resolve(r abi.CMResolveRequest) error {
 	if err := id.checkUnread(maxHistory); err != nil {
-		return abi.Empty{}, err
+		return err
 	}
 	dest := r.Dest.AddrPort()
 	if !dest.IsValid() {
-		return abi.Empty{}, abi.Refuse(unix.EAFNOSUPPORT, "there is no destination; give an IPv4 or IPv6 address")
+		return abi.Refuse(unix.EAFNOSUPPORT, "there is no destination; give an IPv4 or IPv6 address")
 	}
 	wildcard, self := netip.IPv6Unspecified(), netip.IPv6Loopback()
 	if dest.Addr().Is4() {
 		wildcard, self = netip.IPv4Unspecified(), netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	}
 	if id.Fresh() {
-		if _, err := id.bind(abi.CMBindRequest{Address: abi.CMAddressOf(cmp.Or(r.Source.AddrPort(), netip.AddrPortFrom(wildcard, 0)))}); err != nil {
-			return abi.Empty{}, err
+		if err := id.Bind(cmp.Or(r.Source.AddrPort(), netip.AddrPortFrom(wildcard, 0))); err != nil {
+			return err
 		}
 	}
 	source := id.Info().Local.AddrPort().Addr()
 	switch {
 	case source.Is4() != wildcard.Is4():
-		return abi.Empty{}, abi.Refuse(unix.EINVAL, "the ID is bound to %v, which cannot reach %v; use one IP version", source, dest.Addr())
+		return abi.Refuse(unix.EINVAL, "the ID is bound to %v, which cannot reach %v; use one IP version", source, dest.Addr())
 	case dest.Addr() == wildcard && source == wildcard:
 		dest = netip.AddrPortFrom(self, dest.Port())
 	case dest.Addr() == wildcard:
@@ -298,11 +218,11 @@ func (id *cmID) resolveAddr(r abi.CMResolveRequest) (abi.Empty, error) {
 	if err == nil {
 		id.findRoute(source, dest.Addr())
 	}
-	return abi.Empty{}, err
+	return err
 }
 
 // findRoute picks the GIDs for two addresses, and has routeResolved called now or later.
-func (id *cmID) findRoute(source, dest netip.Addr) {
+func (id *CMID) findRoute(source, dest netip.Addr) {
 	state := id.manager.dev.link.State()
 	switch {
 	case source.IsUnspecified() && dest.IsLoopback():
@@ -319,42 +239,43 @@ func (id *cmID) findRoute(source, dest netip.Addr) {
 	case source.IsLoopback() && !state.IsLocal(path.Remote) && !dest.IsMulticast():
 		err = abi.Refuse(unix.ENETUNREACH, "%v cannot be reached from %v; use an address of an interface that rxed serves", dest, source)
 	default:
-		err = id.holdRoute(path)
+		err = id.useRoute(path)
 	}
 	if err != nil {
 		id.source = netip.Addr{}
 		id.Resolved(source, path, err)
-	} else if id.route.route != nil {
+	} else if id.route.path != nil {
 		id.routeResolved(path, nil)
 	}
 }
 
-func (id *cmID) routeResolved(path cm.Path, err error) {
+func (id *CMID) routeResolved(path cm.Path, err error) {
 	if source := id.source; source.IsValid() {
 		id.source = netip.Addr{}
 		id.Resolved(source, path, err)
 	}
 }
 
-func (id *cmID) join(r abi.CMGroupRequest) (_ abi.Empty, err error) {
-	info, group := id.info(), r.Group.Addr()
+// Join joins a multicast group. It first calls reserve with the number of groups that the ID will have.
+func (id *CMID) Join(r abi.CMGroupRequest, reserve func(groups int) error) (err error) {
+	info, group := id.Describe(), r.Group.Addr()
 	switch {
 	case info.Type != ib.UD || info.Source == abi.GID{}:
-		return abi.Empty{}, abi.Refuse(unix.EINVAL, "only a UD ID with an address of the device can join a group; bind or resolve one first")
+		return abi.Refuse(unix.EINVAL, "only a UD ID with an address of the device can join a group; bind or resolve one first")
 	case !group.IsMulticast() || group.Is4() != info.Source.Addr().Is4():
-		return abi.Empty{}, abi.Refuse(unix.EINVAL, "%v is not a multicast group of the same IP version as %v; use one in 224.0.0.0/4 or ff00::/8", group, info.Source.Addr())
+		return abi.Refuse(unix.EINVAL, "%v is not a multicast group of the same IP version as %v; use one in 224.0.0.0/4 or ff00::/8", group, info.Source.Addr())
 	case id.groups[group] != nil:
-		return abi.Empty{}, abi.Refuse(unix.EADDRINUSE, "the ID has joined %v already; leave it first", group)
+		return abi.Refuse(unix.EADDRINUSE, "the ID has joined %v already; leave it first", group)
 	case len(id.groups) == abi.MaxGroups:
-		return abi.Empty{}, abi.Refuse(unix.ENOMEM, "the ID has joined %d groups; leave some", abi.MaxGroups)
+		return abi.Refuse(unix.ENOMEM, "the ID has joined %d groups; leave some", abi.MaxGroups)
 	}
-	if err = cmp.Or(id.checkUnread(maxHistory+len(id.groups)), id.reserveHeap((len(id.groups)+1)*heapPerObject)); err != nil {
-		return abi.Empty{}, err
+	if err = cmp.Or(id.checkUnread(maxHistory+len(id.groups)), reserve(len(id.groups)+1)); err != nil {
+		return err
 	}
 	leave := func() {}
 	if !r.SendOnly {
 		if leave, err = id.manager.dev.link.Join(group); err != nil {
-			return abi.Empty{}, err
+			return err
 		}
 	}
 	if id.groups == nil {
@@ -365,15 +286,16 @@ func (id *cmID) join(r abi.CMGroupRequest) (_ abi.Empty, err error) {
 		Type: abi.CMMulticastJoin, Context: r.Context, Params: abi.CMParams{QPN: ib.MulticastQPN, QKey: abi.CMQKey},
 		Path: abi.Path{Dest: r.Group, HopLimit: defaultHopLimit, TrafficClass: info.Path.TrafficClass},
 	})
-	return abi.Empty{}, nil
+	return nil
 }
 
-func (id *cmID) leave(r abi.CMGroupRequest) (abi.Empty, error) {
+// Leave undoes Join.
+func (id *CMID) Leave(r abi.CMGroupRequest) error {
 	leave := id.groups[r.Group.Addr()]
 	if leave == nil {
-		return abi.Empty{}, abi.Refuse(unix.EADDRNOTAVAIL, "the ID has not joined %v; check the address", r.Group.Addr())
+		return abi.Refuse(unix.EADDRNOTAVAIL, "the ID has not joined %v; check the address", r.Group.Addr())
 	}
 	delete(id.groups, r.Group.Addr())
 	leave()
-	return abi.Empty{}, nil
+	return nil
 }

@@ -10,11 +10,12 @@ import (
 	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/internal/cm"
 	"github.com/rxed/rxed/internal/link"
+	"github.com/rxed/rxed/internal/nic/runner"
 	"github.com/rxed/rxed/transport"
 )
 
 const (
-	// The bounds on routes that no ID holds, and so on the goroutines that resolve them. Replies to
+	// The bounds on routes that no ID uses, and so on the goroutines that resolve them. Replies to
 	// strangers get only a share, so that a flood from made-up addresses cannot keep clients out.
 	maxReplyRoutes  = 256
 	maxClientRoutes = 1 << 12
@@ -23,33 +24,33 @@ const (
 	routeLinger = 2 * time.Second
 )
 
-// A madRoute is the way to one peer's manager.
+// A madRoute is the way to one remote manager.
 type madRoute struct {
-	route    *route // Nil while it is being resolved.
-	holders  map[*cmID]struct{}
+	path     *link.Path // Nil while it is being resolved.
+	users    map[*CMID]struct{}
 	parked   []*cm.MAD // Those that wait for it to be resolved.
 	lastUsed transport.Time
 }
 
-// A routeCache holds the routes that IDs need, and for a moment those that nobody does.
+// A routeCache keeps the routes that IDs need, and for a moment those that nobody does.
 type routeCache struct {
 	byPath  map[cm.Path]*madRoute
-	held    int // How many have holders.
+	inUse   int // How many have users.
 	parked  int
 	sweepAt transport.Time
 	closed  bool
 }
 
 // routeFor returns the route along a path, and starts to resolve it if it is new. It returns nil
-// instead if there are limit routes already that no ID holds.
+// instead if there are limit routes already that no ID uses.
 func (m *manager) routeFor(path cm.Path, limit int) *madRoute {
 	c := &m.routes
 	r := c.byPath[path]
 	if r == nil {
-		if c.closed || len(c.byPath)-c.held >= limit {
+		if c.closed || len(c.byPath)-c.inUse >= limit {
 			return nil
 		}
-		r = &madRoute{holders: map[*cmID]struct{}{}}
+		r = &madRoute{users: map[*CMID]struct{}{}}
 		c.byPath[path] = r
 		m.dev.running.Go(func() { m.resolve(path, r) })
 	}
@@ -58,14 +59,15 @@ func (m *manager) routeFor(path cm.Path, limit int) *madRoute {
 }
 
 func (c *routeCache) touch(r *madRoute) {
-	if r.lastUsed = now(); len(r.holders) == 0 {
+	r.lastUsed = runner.Now()
+	if len(r.users) == 0 {
 		c.sweepAt = min(c.sweepAt, r.lastUsed.Add(routeLinger))
 	}
 }
 
-// resolve may take seconds, so it holds no lock meanwhile.
+// resolve may take seconds, so it runs without the lock.
 func (m *manager) resolve(path cm.Path, r *madRoute) {
-	var found *route
+	var found *link.Path
 	index, err := gidIndex(m.dev.link.State(), path.Local)
 	if err == nil {
 		found, err = m.dev.resolve(abi.Path{Dest: abi.GIDOf(path.Remote), SourceIndex: index}, random32())
@@ -74,15 +76,16 @@ func (m *manager) resolve(path cm.Path, r *madRoute) {
 	defer m.unlock()
 	c, parked := &m.routes, r.parked
 	c.parked -= len(parked)
-	if r.route, r.parked = found, nil; c.closed {
-		found.release()
+	r.path, r.parked = found, nil
+	if c.closed {
+		found.Release()
 	}
-	for id := range r.holders {
+	for id := range r.users {
 		id.routeResolved(path, err)
 	}
 	if err != nil {
-		m.lost += uint64(len(parked))
-		for id := range r.holders {
+		m.unsent.Add(uint64(len(parked)))
+		for id := range r.users {
 			id.dropRoute()
 		}
 		delete(c.byPath, path)
@@ -94,26 +97,29 @@ func (m *manager) resolve(path cm.Path, r *madRoute) {
 	c.touch(r)
 }
 
-// holdRoute keeps the route to an ID's peer for as long as the ID lives, so that it can always
+// useRoute keeps the route to an ID's peer for as long as the ID lives, so that it can always
 // say goodbye at once.
-func (id *cmID) holdRoute(path cm.Path) error {
+func (id *CMID) useRoute(path cm.Path) error {
 	m := id.manager
-	if id.route = m.routeFor(path, maxClientRoutes); id.route == nil {
+	id.route = m.routeFor(path, maxClientRoutes)
+	if id.route == nil {
 		return abi.Refuse(unix.ENOBUFS, "the device is closing, or is looking for %d peers already; try again", maxClientRoutes)
 	}
-	if id.route.holders[id] = struct{}{}; len(id.route.holders) == 1 {
-		m.routes.held++
+	id.route.users[id] = struct{}{}
+	if len(id.route.users) == 1 {
+		m.routes.inUse++
 	}
 	return nil
 }
 
-func (id *cmID) dropRoute() {
+func (id *CMID) dropRoute() {
 	r, c := id.route, &id.manager.routes
 	if r == nil {
 		return
 	}
-	if delete(r.holders, id); len(r.holders) == 0 {
-		c.held--
+	delete(r.users, id)
+	if len(r.users) == 0 {
+		c.inUse--
 	}
 	c.touch(r)
 	id.route = nil
@@ -127,9 +133,9 @@ func (c *routeCache) sweep(t transport.Time) {
 	c.sweepAt = transport.Never
 	for path, r := range c.byPath {
 		switch {
-		case r.route == nil || len(r.holders) > 0:
+		case r.path == nil || len(r.users) > 0:
 		case t.Sub(r.lastUsed) >= routeLinger:
-			r.route.release()
+			r.path.Release()
 			delete(c.byPath, path)
 		default:
 			c.sweepAt = t.Add(routeLinger / 2)
@@ -141,7 +147,7 @@ func (c *routeCache) sweep(t transport.Time) {
 func (c *routeCache) close() {
 	c.closed = true
 	for _, r := range c.byPath {
-		r.route.release()
+		r.path.Release()
 	}
 }
 

@@ -11,13 +11,15 @@ import (
 
 	"github.com/rxed/rxed/internal/cm"
 	"github.com/rxed/rxed/internal/link"
+	"github.com/rxed/rxed/internal/link/fabric"
+	"github.com/rxed/rxed/internal/nic/runner"
 	"github.com/rxed/rxed/internal/testhost"
 	"github.com/rxed/rxed/transport"
 )
 
 // A deafLink has neighbours that never answer, and waits for them until giveUp is closed.
 type deafLink struct {
-	*link.Cable
+	*fabric.Link
 	giveUp chan struct{}
 	asked  atomic.Int64
 }
@@ -33,12 +35,11 @@ func (l *deafLink) Resolve(ctx context.Context, _ link.Address, _ netip.Addr) (l
 
 func TestRepliesToMadeUpAddressesAreBounded(t *testing.T) {
 	const strangers, flood = 4 * maxReplyRoutes, 8 * maxDepartures
-	near, far, err := link.NewCable()
+	links, err := fabric.NewSwitch(1)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer far.Close()
-	l := &deafLink{Cable: near, giveUp: make(chan struct{})}
+	l := &deafLink{Link: links[0], giveUp: make(chan struct{})}
 	d, err := NewDevice(Config{Link: l, Workers: 1, Log: zap.NewNop()})
 	if err != nil {
 		t.Fatal(err)
@@ -49,7 +50,7 @@ func TestRepliesToMadeUpAddressesAreBounded(t *testing.T) {
 	m.mu.Lock()
 	for i := range flood {
 		from := netip.AddrFrom4([4]byte{198, 18, byte(i % strangers >> 8), byte(i)})
-		m.protocol.Handle(now(), cm.Path{Local: l.State().Addresses[1].IP, Remote: from}, &request)
+		m.protocol.Handle(runner.Now(), cm.Path{Local: l.State().Addresses[1].IP, Remote: from}, &request)
 	}
 	parked := m.routes.parked
 	m.unlock()

@@ -1,12 +1,8 @@
-// Package nic is the device: it puts the transport on a link and serves it to clients.
+// Package nic is the device: it puts shards on a link, and gives the objects of its clients their
+// lifetimes. It is also the device's end of QP 1.
 //
-// It has two halves. The control plane (server.go, session.go and a file for each kind of object)
-// runs on one goroutine per client, under Device.mu. The data path (worker.go and the files it
-// names) runs on the workers. Each QP belongs to one worker, and the control plane touches it only
-// through worker.do. Locks are taken in this order: the device, one worker, its port, and then one
-// of an inbox, a CQ, an SRQ or the key table; event channels come last.
-//
-// Nothing that a client can write is trusted: see queue.go and cq.go.
+// A [Client] and its objects are used by one goroutine at a time. They reach a shard only through its
+// worker's Do or Try, and never while they hold a lock. docs/architecture.md has the order of locks.
 package nic
 
 import (
@@ -15,7 +11,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net/netip"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -24,7 +19,12 @@ import (
 
 	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/internal/link"
+	"github.com/rxed/rxed/internal/link/loopback"
+	"github.com/rxed/rxed/internal/link/tap"
 	"github.com/rxed/rxed/internal/nic/budget"
+	"github.com/rxed/rxed/internal/nic/engine"
+	"github.com/rxed/rxed/internal/nic/memory"
+	"github.com/rxed/rxed/internal/nic/runner"
 	"github.com/rxed/rxed/transport/ib"
 )
 
@@ -35,6 +35,11 @@ type Config struct {
 	Workers int
 	CPUs    []int // Worker i is pinned to CPUs[i mod len]. Empty pins none.
 	Log     *zap.Logger
+
+	// A device that is to do the same every time has its passes run only by [Device.Drive], and its
+	// own source for keys and for the first QP number.
+	Driven bool
+	Random func() uint32
 }
 
 // A Device is one RoCE NIC with one port.
@@ -43,41 +48,51 @@ type Device struct {
 	guid    uint64
 	link    link.Link
 	log     *zap.Logger
-	workers []*worker
+	hairpin *loopback.Hairpin
+	tap     tap.Tap
+	shards  []*shard
 	budgets budget.Device
+	keys    *memory.Table
+	cm      *manager
 
 	statusFD     int
 	statusMemory []byte
+	lostEvents   atomic.Uint64
 
-	keys    keyTable
-	srqs    srqTable
-	atomics sync.Mutex                               // Orders all atomic operations on client memory.
-	members atomic.Pointer[map[netip.Addr]workerSet] // Which workers have QPs in each multicast group.
-
-	cm         *manager
-	lostEvents atomic.Uint64
-
-	ctx     context.Context // Ends when the device closes.
+	ctx     context.Context // Ends when the device begins to close.
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
-	mu       sync.Mutex
-	sessions map[*session]struct{}
-	qps      map[ib.QPN]*qp
+	mu       sync.Mutex // Guards the tables below. It is never held for long: shards take it too.
+	clients  map[*Client]struct{}
+	qps      map[ib.QPN]*QP
 	lastQPN  ib.QPN
-	xrcds    map[fileID]*xrcd
+	xrcds    map[fileID]*XRCD
+	srqs     map[ib.SRQN]*SRQ
+	lastSRQN ib.SRQN
+	groups   map[netip.Addr][]int // How many members each shard has.
+}
+
+// A shard is an engine with the worker that runs it.
+type shard struct {
+	*runner.Worker
+	index    int
+	port     link.Port
+	counters atomic.Pointer[engine.Counters] // As last read.
 }
 
 // NewDevice starts a device. It closes the link if it fails.
 func NewDevice(c Config) (*Device, error) {
-	d := &Device{
-		name: c.Name, guid: guidOf(c.Link.State()), link: c.Link, log: c.Log.With(zap.String("device", c.Name)), statusFD: -1,
-		sessions: map[*session]struct{}{}, qps: map[ib.QPN]*qp{}, xrcds: map[fileID]*xrcd{},
-		// A peer must not mistake a QP of this run for one of the last.
-		lastQPN: ib.QPN(random32() % (ib.Mask24 / 2)),
+	if c.Random == nil {
+		c.Random = random32
 	}
-	d.keys.grants, d.srqs.byNumber = map[keyIndex]*grant{}, map[ib.SRQN]*srq{}
-	d.members.Store(&map[netip.Addr]workerSet{})
+	d := &Device{
+		name: c.Name, guid: guidOf(c.Link.State()), link: c.Link, log: c.Log.With(zap.String("device", c.Name)),
+		keys: memory.NewTable(c.Random), clients: map[*Client]struct{}{}, qps: map[ib.QPN]*QP{},
+		xrcds: map[fileID]*XRCD{}, srqs: map[ib.SRQN]*SRQ{}, groups: map[netip.Addr][]int{},
+		// A peer must not mistake a QP of this run for one of the last.
+		lastQPN: ib.QPN(c.Random() % (ib.Mask24 / 2)),
+	}
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	d.cm = newManager(d)
 	if err := d.start(c); err != nil {
@@ -94,65 +109,57 @@ func (d *Device) start(c Config) (err error) {
 	if d.statusFD, d.statusMemory, err = abi.NewReadOnlyMemory("status", c.Workers*abi.WorkerStatusSize); err != nil {
 		return err
 	}
-	status := abi.ArrayAt[abi.WorkerStatus](d.statusMemory, c.Workers)
-	for i := range c.Workers {
-		w, err := newWorker(d, i, &status[i])
-		if err != nil {
-			return err
-		}
-		d.workers = append(d.workers, w)
+	if d.hairpin, err = loopback.NewHairpin(d.link, c.Workers); err != nil {
+		return err
 	}
-	reserveProcessors(c.Workers)
-	for i, w := range d.workers {
-		for _, other := range d.workers {
-			w.local = append(w.local, other.inbox.NewSender())
-		}
-		pinned := make(chan error)
-		d.running.Go(func() {
-			var err error
-			if len(c.CPUs) > 0 {
-				err = pin(c.CPUs[i%len(c.CPUs)])
-			}
-			pinned <- err
-			w.run()
-		})
-		if err := <-pinned; err != nil {
+	for i := range c.Workers {
+		if err := d.addShard(c, i); err != nil {
 			return err
 		}
 	}
 	d.running.Go(d.followLink)
 	d.running.Go(d.cm.run)
+	d.cm.sender.start()
 	return nil
 }
 
-var (
-	processorsMu   sync.Mutex
-	runningWorkers int
-)
-
-// reserveProcessors keeps GOMAXPROCS two above the number of workers, which may all be spinning
-// while the control plane and the runtime have work.
-func reserveProcessors(workers int) {
-	processorsMu.Lock()
-	defer processorsMu.Unlock()
-	if runningWorkers += workers; runtime.GOMAXPROCS(0) < runningWorkers+2 {
-		runtime.GOMAXPROCS(runningWorkers + 2)
+func (d *Device) addShard(c Config, index int) error {
+	port := d.tap.Wrap(d.hairpin.Port(index), index)
+	e := engine.New(engine.Config{
+		Port: port, State: d.link.State, Budgets: &d.budgets, Copier: d.keys.NewCopier(index, c.Workers), Management: d.cm.receive,
+	})
+	w, err := runner.New(e, port, &abi.ArrayAt[abi.WorkerStatus](d.statusMemory, c.Workers)[index])
+	if err != nil {
+		return err
 	}
+	s := &shard{Worker: w, index: index, port: port}
+	s.counters.Store(e.Counters())
+	d.shards = append(d.shards, s)
+	switch {
+	case c.Driven:
+		return nil
+	case len(c.CPUs) == 0:
+		return w.Start(-1)
+	}
+	return w.Start(c.CPUs[index%len(c.CPUs)])
 }
 
-// Close stops the device and closes its link. Its server must be closed first.
+// Interrupt ends the waits for neighbours, so that clients can be disconnected before Close.
+func (d *Device) Interrupt() { d.cancel() }
+
+// Close stops the device and closes its link. Its clients must be closed first.
 func (d *Device) Close() error {
 	d.cancel()
-	for _, w := range d.workers {
-		w.stopped.Store(true)
-		w.alarm.Set()
-	}
 	d.running.Wait()
-	for _, w := range d.workers {
-		w.close()
+	d.cm.sender.stop()
+	for _, s := range d.shards {
+		s.Stop()
 	}
-	if len(d.workers) > 0 && d.workers[0].local != nil {
-		reserveProcessors(-len(d.workers))
+	for _, s := range d.shards {
+		s.Close()
+	}
+	if d.hairpin != nil {
+		d.hairpin.Close()
 	}
 	if d.statusMemory != nil {
 		abi.Unmap(d.statusMemory)
@@ -161,12 +168,20 @@ func (d *Device) Close() error {
 	return d.link.Close()
 }
 
-// Drive runs one pass of the first worker on the calling thread. Its own goroutine stands by for
-// as long as such calls keep coming.
-func (d *Device) Drive() { d.workers[0].drive() }
+// Name returns the name that clients know the device by.
+func (d *Device) Name() string { return d.name }
+
+// Workers returns the number of shards.
+func (d *Device) Workers() int { return len(d.shards) }
+
+// Drive runs one pass of the first shard on the calling thread, and reports whether it may have more
+// to do. Its worker stands by for as long as such calls keep coming.
+func (d *Device) Drive() (busy bool) { return d.shards[0].Drive() }
 
 // Rest ends that standing by at once.
-func (d *Device) Rest() { d.workers[0].rest() }
+func (d *Device) Rest() { d.shards[0].Rest() }
+
+func (d *Device) shardOf(n ib.QPN) *shard { return d.shards[link.ShardOf(n, len(d.shards))] }
 
 // followLink turns changes of the link into events for every client.
 func (d *Device) followLink() {
@@ -178,7 +193,7 @@ func (d *Device) followLink() {
 		case <-d.link.Changed():
 		}
 		now := d.link.State()
-		d.log.Info("link changed", zap.Bool("up", now.Up), zap.Uint32("path_mtu", uint32(pathMTU(now))))
+		d.log.Info("link changed", zap.Bool("up", now.Up), zap.Uint32("path_mtu", uint32(now.PathMTU())))
 		switch {
 		case now.Up && !last.Up:
 			d.broadcast(ib.EventPortActive)
@@ -195,37 +210,9 @@ func (d *Device) followLink() {
 func (d *Device) broadcast(t ib.EventType) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for s := range d.sessions {
-		s.events.raise(t, ib.CauseNone, 0)
+	for c := range d.clients {
+		c.Events.Raise(t, ib.CauseNone, 0)
 	}
-}
-
-// barrier returns when every worker has finished the pass that it was in.
-func (d *Device) barrier() {
-	for _, w := range d.workers {
-		w.lock()
-		w.unlock()
-	}
-}
-
-// workerOf returns the index of the worker that owns a QP number. The XDP program does the same.
-func (d *Device) workerOf(n ib.QPN) int {
-	if n < firstQPN || n == ib.MulticastQPN {
-		return 0
-	}
-	return int(n) % len(d.workers)
-}
-
-// maxOverhead is the most that IPv6, UDP, the transport headers and the ICRC add to a payload.
-const maxOverhead = 88
-
-// pathMTU returns the largest path MTU whose packets fit the link, or the smallest there is.
-func pathMTU(s *link.State) ib.MTU {
-	m := ib.MTU(4096)
-	for m > 256 && int(m)+maxOverhead > s.MTU {
-		m /= 2
-	}
-	return m
 }
 
 // guidOf makes an EUI-64 of the MAC address, or of a random one if the link has none.

@@ -7,6 +7,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rxed/rxed/internal/abi"
+	"github.com/rxed/rxed/internal/nic/engine"
+	"github.com/rxed/rxed/internal/nic/memory"
+	"github.com/rxed/rxed/internal/nic/queue"
 	"github.com/rxed/rxed/transport"
 	"github.com/rxed/rxed/transport/ib"
 )
@@ -14,109 +17,145 @@ import (
 // A fileID identifies the file that names an XRC domain.
 type fileID struct{ device, inode uint64 }
 
-// An xrcd is an XRC domain. Whoever can open its file can share it.
-type xrcd struct {
-	id      fileID
-	fd      int // Held so that the inode is not reused; -1 for a private domain.
-	handles int
+// An XRCD is an XRC domain. Whoever can open its file can share it.
+type XRCD struct {
+	id    fileID
+	fd    int // Kept so that the inode is not reused; -1 for a private domain.
+	users int // The device's lock guards it.
 }
 
-// An xrcdHandle is one client's use of a domain.
-type xrcdHandle struct {
-	header
-	xrcd *xrcd
-}
+// NewPrivateXRCD returns a domain that no file names.
+func NewPrivateXRCD() *XRCD { return &XRCD{fd: -1, users: 1} }
 
-func (s *session) openXRCD(r abi.XRCDRequest) (abi.Object, error) {
-	h := &xrcdHandle{}
-	err := s.create(h, resourceXRCDs, 0, func() (err error) {
-		if h.xrcd, err = s.findDomain(r); err == nil {
-			h.xrcd.handles++
-		}
-		return err
-	})
-	return abi.Object{Handle: h.handle}, err
-}
-
-func (s *session) findDomain(r abi.XRCDRequest) (*xrcd, error) {
-	if len(s.received) == 0 {
-		if !r.Create {
-			return nil, abi.Refuse(unix.EINVAL, "a domain without a file can only be created; pass a file or O_CREAT")
-		}
-		return &xrcd{fd: -1}, nil
-	}
+// OpenXRCD returns the domain that a file names, and reports whether it has taken over the descriptor.
+func (d *Device) OpenXRCD(fd int, r abi.XRCDRequest) (x *XRCD, kept bool, err error) {
 	var stat unix.Stat_t
-	var err error
-	s.unlocked(func() { err = unix.Fstat(s.received[0], &stat) }) // The file system may be slow.
-	if err != nil {
-		return nil, fmt.Errorf("identify the domain's file: %w", err)
+	if err := unix.Fstat(fd, &stat); err != nil {
+		return nil, false, fmt.Errorf("identify the domain's file: %w", err)
 	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	id := fileID{stat.Dev, stat.Ino}
-	x := s.dev.xrcds[id]
+	x = d.xrcds[id]
 	switch {
 	case stat.Mode&unix.S_IFMT == unix.S_IFSOCK:
-		// Holding the client's own socket would keep its session alive for ever.
-		return nil, abi.Refuse(unix.EINVAL, "a socket cannot name an XRC domain; pass a file")
+		// Keeping the client's own socket would keep its session alive for ever.
+		return nil, false, abi.Refuse(unix.EINVAL, "a socket cannot name an XRC domain; pass a file")
 	case x != nil && r.Exclusive:
-		return nil, abi.Refuse(unix.EEXIST, "this file names an XRC domain already; open it without O_EXCL")
+		return nil, false, abi.Refuse(unix.EEXIST, "this file names an XRC domain already; open it without O_EXCL")
 	case x == nil && !r.Create:
-		return nil, abi.Refuse(unix.ENOENT, "this file names no XRC domain yet; open it with O_CREAT")
+		return nil, false, abi.Refuse(unix.ENOENT, "this file names no XRC domain yet; open it with O_CREAT")
 	case x == nil:
-		x = &xrcd{id: id, fd: s.keep()}
-		s.dev.xrcds[id] = x
+		x, kept = &XRCD{id: id, fd: fd}, true
+		d.xrcds[id] = x
 	}
-	return x, nil
+	x.users++
+	return x, kept, nil
 }
 
-func (h *xrcdHandle) release(s *session) {
-	x := h.xrcd
-	if x.handles--; x.handles == 0 && x.fd >= 0 {
-		delete(s.dev.xrcds, x.id)
-		s.unlocked(func() { abi.CloseAll(x.fd) })
+// CloseXRCD ends one use of a domain.
+func (d *Device) CloseXRCD(x *XRCD) {
+	d.mu.Lock()
+	x.users--
+	last := x.users == 0 && x.fd >= 0
+	if last {
+		delete(d.xrcds, x.id)
+	}
+	d.mu.Unlock()
+	if last {
+		abi.CloseAll(x.fd) // Its file system may be slow.
 	}
 }
 
-func (s *session) openQP(r abi.OpenQPRequest) (abi.Object, error) {
-	domain, err := lookup[*xrcdHandle](s, r.XRCD, "XRC domain")
-	if err != nil {
-		return abi.Object{}, err
+// OpenQP makes the client one more owner of an XRC target, whose events name it by a handle.
+func (c *Client) OpenQP(x *XRCD, n ib.QPN, h abi.Handle) (_ *QP, err error) {
+	unknown := abi.Refuse(unix.EINVAL, "this XRC domain has no target QP %d; check the number and the domain's file", n)
+	q, _ := c.dev.findQP(n)
+	if q == nil || q.xrcd != x {
+		return nil, unknown
 	}
-	q := s.dev.qps[r.QPN]
-	if q == nil || q.xrcd != domain.xrcd {
-		return abi.Object{}, abi.Refuse(unix.EINVAL, "this XRC domain has no target QP %d; check the number and the domain's file", r.QPN)
-	}
-	h := &qpHandle{qp: q, session: s}
-	err = s.create(h, resourceQPs, 0, func() error {
-		h.use(domain)
-		q.worker.do(func() { q.handles = append(q.handles, h) })
-		return nil
+	q.shard.Do(func(*engine.Shard) {
+		c.dev.mu.Lock()
+		defer c.dev.mu.Unlock()
+		if len(q.owners) == 0 {
+			err = unknown
+		} else if _, err = c.enter(q.shard); err == nil {
+			q.owners = append(q.owners, c)
+			q.queues.Subscribe(queue.Subscriber{Channel: c.Events, Handle: h})
+		}
 	})
-	return abi.Object{Handle: h.handle}, err
+	return q, err
 }
 
-// An xrcPort is an SRQ as one XRC target sees it.
+// An SRQ is a shared receive queue with the protection domain of its receives. In an XRC domain it
+// also has a CQ and a number.
+type SRQ struct {
+	*queue.SRQ
+	domain *memory.Domain
+
+	xrcd   *XRCD
+	cq     *queue.CQ
+	Number ib.SRQN
+}
+
+// NewSRQ makes an SRQ of a queue. Unless x is nil, that domain's targets can find it.
+func (d *Device) NewSRQ(q *queue.SRQ, domain *memory.Domain, x *XRCD, cq *queue.CQ) *SRQ {
+	s := &SRQ{SRQ: q, domain: domain, xrcd: x, cq: cq}
+	if x == nil {
+		return s
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for s.Number == 0 || d.srqs[s.Number] != nil {
+		d.lastSRQN = (d.lastSRQN + 1) & ib.Mask24
+		s.Number = d.lastSRQN
+	}
+	d.srqs[s.Number] = s
+	return s
+}
+
+// CloseSRQ undoes NewSRQ, and closes the queue.
+func (d *Device) CloseSRQ(s *SRQ) {
+	d.mu.Lock()
+	delete(d.srqs, s.Number)
+	d.mu.Unlock()
+	s.Close()
+}
+
+// An xrcTarget remembers the SRQs that one QP has been asked for. It belongs to that QP's shard.
+type xrcTarget struct {
+	qp     *QP
+	copier *memory.Copier
+	srqs   map[ib.SRQN]*xrcPort
+}
+
+// An xrcPort is an SRQ as one target sees it.
 type xrcPort struct {
-	queue receiveQueue
-	view  memoryView
+	srq   *SRQ
+	queue transport.ReceiveQueue
+	view  *memory.View
 }
 
-// findSRQ is transport.Config.FindSRQ.
-func (q *qp) findSRQ(n ib.SRQN) (transport.ReceiveQueue, transport.Memory, ib.Cause) {
-	p := q.ports[n]
-	if p == nil || p.queue.srq.destroyed.Load() {
-		s := q.worker.dev.srqs.find(n)
+// findSRQ is [transport.Config.FindSRQ].
+func (t *xrcTarget) findSRQ(n ib.SRQN) (transport.ReceiveQueue, transport.Memory, ib.Cause) {
+	p := t.srqs[n]
+	if p == nil || p.srq.Closed() {
+		d := t.qp.dev
+		d.mu.Lock()
+		s := d.srqs[n]
+		d.mu.Unlock()
 		switch {
 		case s == nil:
 			return nil, nil, ib.CauseXRCNoSRQ
-		case s.xrcd != q.xrcd:
+		case s.xrcd != t.qp.xrcd:
 			return nil, nil, ib.CauseXRCDomain
 		}
-		maps.DeleteFunc(q.ports, func(_ ib.SRQN, p *xrcPort) bool { return p.queue.srq.destroyed.Load() })
-		p = &xrcPort{receiveQueue{qp: q, cq: s.cq, srq: s}, memoryView{qp: q, pd: s.pd}}
-		q.ports[n] = p
+		maps.DeleteFunc(t.srqs, func(_ ib.SRQN, p *xrcPort) bool { return p.srq.Closed() })
+		p = &xrcPort{s, t.qp.queues.XRC(s.SRQ, s.cq), t.copier.NewView(s.domain)}
+		t.srqs[n] = p
 	}
-	if s := p.queue.srq; s.failed.Load() || s.cq.overrun.Load() {
+	if p.srq.Failed() || p.srq.cq.Overrun() {
 		return nil, nil, ib.CauseXRCSRQState
 	}
-	return &p.queue, &p.view, ib.CauseNone
+	return p.queue, p.view, ib.CauseNone
 }

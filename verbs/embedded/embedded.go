@@ -13,9 +13,11 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/rxed/rxed/internal/control"
 	"github.com/rxed/rxed/internal/dial"
 	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/link/ethernet"
+	"github.com/rxed/rxed/internal/link/fabric"
 	"github.com/rxed/rxed/internal/link/loopback"
 	"github.com/rxed/rxed/internal/nic"
 	"github.com/rxed/rxed/verbs"
@@ -49,14 +51,14 @@ func Loopback(...Option) (*verbs.Device, error) {
 // Pair starts two devices, with the addresses 192.0.2.1 and 192.0.2.2, that exchange whole frames
 // over a link in memory. It needs no privilege and does not touch the network.
 func Pair(...Option) (a, b *verbs.Device, err error) {
-	endA, endB, err := link.NewCable()
+	links, err := fabric.NewSwitch(2)
 	if err != nil {
 		return nil, nil, err
 	}
-	if a, err = start("rxed0", endA); err != nil {
-		return nil, nil, errors.Join(err, endB.Close())
+	if a, err = start("rxed0", links[0]); err != nil {
+		return nil, nil, errors.Join(err, links[1].Close())
 	}
-	if b, err = start("rxed1", endB); err != nil {
+	if b, err = start("rxed1", links[1]); err != nil {
 		return nil, nil, errors.Join(err, a.Close())
 	}
 	return a, b, nil
@@ -65,7 +67,7 @@ func Pair(...Option) (a, b *verbs.Device, err error) {
 // An engine is a device with the server that closes it.
 type engine struct {
 	*nic.Device
-	server *nic.Server
+	server *control.Server
 }
 
 func (e engine) Close() error { return e.server.Close() }
@@ -75,7 +77,7 @@ func start(name string, l link.Link) (*verbs.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := engine{device, nic.NewServer(zap.NewNop(), device)}
+	e := engine{device, control.NewServer(zap.NewNop(), device)}
 	conn, err := e.server.Connect()
 	if err != nil {
 		return nil, errors.Join(err, e.Close())

@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/rxed/rxed/internal/control"
 	"github.com/rxed/rxed/internal/link/ethernet"
 	"github.com/rxed/rxed/internal/netlab"
 	"github.com/rxed/rxed/internal/nic"
@@ -28,7 +29,7 @@ func serveHere(t *testing.T, h testhost.Host) node {
 		rig.Check(t, err)
 		dev, err := nic.NewDevice(nic.Config{Name: "rxed0", Link: link, Workers: 1, Log: zap.NewNop()})
 		rig.Check(t, err)
-		server := nic.NewServer(zap.NewNop(), dev)
+		server := control.NewServer(zap.NewNop(), dev)
 		l, err := net.ListenUnix("unixpacket", &net.UnixAddr{Name: n.socket})
 		rig.Check(t, err)
 		go server.Serve(l)

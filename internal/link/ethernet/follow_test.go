@@ -27,7 +27,7 @@ func TestAddressesAreFollowedAndKeepTheirSlots(t *testing.T) {
 	ip(t, b.Host, "addr add 198.51.100.7/24 dev eth0")
 	testhost.Eventually(t, "a change is announced", func() bool { return len(b.Changed()) > 0 })
 	b.await(t, "the address appears", func(s *link.State) bool { return s.IsLocal(added) })
-	deliver(t, a.Port(0), b.Port(0), packet(b.State().MAC, added, 2, 8))
+	deliver(t, a.ports[0].sockets, b.ports[0].sockets, packet(b.State().MAC, added, 2, 8))
 
 	ip(t, b.Host, "addr del 192.0.2.2/24 dev eth0")
 	b.await(t, "the address goes", func(s *link.State) bool { return !s.IsLocal(b.IPv4) })
@@ -43,7 +43,7 @@ func TestLinkLocalAddressIsDerivedWhenMissing(t *testing.T) {
 	ip(t, b.Host, "link set eth0 address 02:11:22:33:44:55")
 	want := netip.MustParseAddr("fe80::11:22ff:fe33:4455")
 	b.await(t, "slot 0 follows the MAC", func(s *link.State) bool { return s.Addresses[0].IP == want })
-	deliver(t, a.Port(0), b.Port(0), packet(b.State().MAC, want, 2, 8))
+	deliver(t, a.ports[0].sockets, b.ports[0].sockets, packet(b.State().MAC, want, 2, 8))
 }
 
 func TestMTUIsFollowed(t *testing.T) {
@@ -52,7 +52,7 @@ func TestMTUIsFollowed(t *testing.T) {
 		ip(t, n.Host, "link set eth0 mtu 4200")
 		n.await(t, "the MTU grows", func(s *link.State) bool { return s.MTU == 4200 })
 	}
-	deliver(t, a.Port(0), b.Port(0), b.packet(2, 4096))
+	deliver(t, a.ports[0].sockets, b.ports[0].sockets, b.packet(2, 4096))
 }
 
 func TestFlapDropsFramesAndRecovers(t *testing.T) {
@@ -62,7 +62,7 @@ func TestFlapDropsFramesAndRecovers(t *testing.T) {
 	for _, n := range []node{a, b} { // One is down, and the other has no carrier.
 		n.await(t, "the link goes down", func(s *link.State) bool { return !s.Up })
 		for range sent {
-			send(n.Port(0), packet(link.MAC{2}, group4, 2, 8))
+			send(n.ports[0].sockets, packet(link.MAC{2}, group4, 2, 8))
 		}
 		if got := n.counter("xsk_tx_dropped"); got < sent-1 || got > sent {
 			t.Errorf("%d of %d frames were counted as dropped", got, sent)
@@ -73,17 +73,17 @@ func TestFlapDropsFramesAndRecovers(t *testing.T) {
 		check(t, n.WaitUp(netlab.Iface))
 		n.await(t, "the link comes up", func(s *link.State) bool { return s.Up })
 	}
-	deliver(t, a.Port(0), b.Port(0), b.packet(2, 8))
-	deliver(t, b.Port(0), a.Port(0), a.packet(2, 8))
+	deliver(t, a.ports[0].sockets, b.ports[0].sockets, b.packet(2, 8))
+	deliver(t, b.ports[0].sockets, a.ports[0].sockets, a.packet(2, 8))
 }
 
 func TestRemovedInterfaceIsDown(t *testing.T) {
 	a, b := pair(t, netlab.Wire{}, Config{})
 	ip(t, a.Host, "link del eth0")
 	a.await(t, "the link goes down", func(s *link.State) bool { return !s.Up })
-	send(a.Port(0), b.packet(2, 8))
-	send(a.Port(0), b.packet(2, 8))
-	if a.counter("xsk_tx_dropped") == 0 || a.Port(0).Receive(1, nil) != 0 {
+	send(a.ports[0].sockets, b.packet(2, 8))
+	send(a.ports[0].sockets, b.packet(2, 8))
+	if a.counter("xsk_tx_dropped") == 0 || each(a.ports[0].sockets, 1, nil) != 0 {
 		t.Error("frames still travel")
 	}
 }
@@ -94,21 +94,21 @@ func TestNewQueuesAreServedAndWakeTheWorker(t *testing.T) {
 	hostA.Run(t, "ethtool", "-L", netlab.Iface, "tx", "1")
 	hostB.Run(t, "ethtool", "-L", netlab.Iface, "rx", "1")
 	a, b := open(t, hostA, Config{Workers: 4}), open(t, hostB, Config{})
-	deliver(t, a.Port(3), b.Port(0), b.packet(2, 8))
+	deliver(t, a.ports[3].sockets, b.ports[0].sockets, b.packet(2, 8))
 
 	woken := make(chan bool)
-	go func() { woken <- sleep(b.Port(0)) }()
+	go func() { woken <- sleep(b.ports[0].sockets) }()
 	hostB.Run(t, "ethtool", "-L", netlab.Iface, "rx", "4")
 	hostA.Run(t, "ethtool", "-L", netlab.Iface, "tx", "4")
-	if !<-woken || len(b.Port(0).Descriptors()) != 1+4 || !sleep(a.Port(3)) {
+	if !<-woken || len(b.ports[0].sockets.Descriptors()) != 1+4 || !sleep(a.ports[3].sockets) {
 		t.Fatal("the workers did not notice the new queues")
 	}
-	send(a.Port(3), b.packet(2, 8))
-	testhost.Eventually(t, "the frame arrives on the last queue", b.ports[0].sockets.Load().receivers[3].Ready)
-	receive(t, b.Port(0))
+	send(a.ports[3].sockets, b.packet(2, 8))
+	testhost.Eventually(t, "the frame arrives on the last queue", b.ports[0].set.Load().receivers[3].Ready)
+	receive(t, b.ports[0].sockets)
 	testhost.Eventually(t, "the bell is silent", func() bool {
-		b.Port(0).Wake()
-		n, _ := unix.Poll([]unix.PollFd{{Fd: int32(b.ports[0].bell), Events: unix.POLLIN}}, 0)
+		b.ports[0].sockets.Wake()
+		n, _ := unix.Poll([]unix.PollFd{{Fd: int32(b.ports[0].replaced), Events: unix.POLLIN}}, 0)
 		return n == 0
 	})
 }
@@ -128,7 +128,7 @@ func TestGroupArrivesUntilTheLastLeave(t *testing.T) {
 		check(t, err)
 		first()
 		first()
-		deliver(t, a.Port(0), b.Port(0), frame)
+		deliver(t, a.ports[0].sockets, b.ports[0].sockets, frame)
 		if !joined() {
 			t.Errorf("the kernel is not in %v", group)
 		}

@@ -45,8 +45,8 @@ func TestGuest(t *testing.T) {
 	defer hop.Release()
 	for _, payload := range echoPayloads {
 		frame := packet(hop.MAC(), guest.IPv4, 2, payload)
-		send(peer.Port(0), frame)
-		if got := receive(t, peer.Port(0)); !bytes.Equal(got[34:], frame[34:]) {
+		send(peer.ports[0].sockets, frame)
+		if got := receive(t, peer.ports[0].sockets); !bytes.Equal(got[34:], frame[34:]) {
 			t.Errorf("a payload of %d bytes came back changed", payload)
 		}
 	}
@@ -71,10 +71,10 @@ func echoOnVirtio(t *testing.T) {
 	defer hop.Release()
 	t.Log("ready to echo with", l.State().Mode)
 	for range echoPayloads {
-		frame := receive(t, l.Port(0))
+		frame := receive(t, l.ports[0].sockets)
 		copy(frame, packet(hop.MAC(), peer, 2, len(frame)-54)[:34])
 		copy(frame[6:], l.State().MAC[:])
-		send(l.Port(0), frame)
+		send(l.ports[0].sockets, frame)
 	}
 }
 
@@ -94,8 +94,8 @@ func testVLAN(t *testing.T) {
 	}
 	hop := a.resolve(t, ipA, ipB, b.State().MAC)
 	stripped := packet(hop.MAC(), ipB, 2, 4096)
-	deliver(t, a.Port(0), b.Port(0), stripped)
-	deliver(t, a.Port(0), b.Port(0), slices.Insert(stripped, 12, 0x81, 0, 0, 7))
+	deliver(t, a.ports[0].sockets, b.ports[0].sockets, stripped)
+	deliver(t, a.ports[0].sockets, b.ports[0].sockets, slices.Insert(stripped, 12, 0x81, 0, 0, 7))
 	if got := ip(t, b.Host, "maddr show tagged"); !strings.Contains(got, group4.String()) {
 		t.Errorf("the new VLAN is not in the group: %s", got)
 	}

@@ -116,24 +116,44 @@ func (n node) packet(qpn uint32, payload int) []byte {
 	return packet(n.State().MAC, n.IPv4, qpn, payload)
 }
 
-func send(p link.Port, frame []byte) {
-	for p.Frame() == nil {
+// put queues a frame of which it writes the first n bytes, and reports whether there was room.
+func put(p *sockets, frame []byte, n int) bool {
+	defer p.Commit()
+	var room [1][]byte
+	fits := p.Reserve(room[:], []int{len(frame)}) == 1
+	copy(room[0], frame[:n])
+	return fits
+}
+
+// each passes up to limit frames to a function, and returns their number.
+func each(p *sockets, limit int, handle func(frame []byte)) (n int) {
+	for got := 1; got > 0 && n < limit; n += got {
+		got = p.receive(min(limit-n, receiveBatch), func(frames [][]byte) {
+			for _, frame := range frames {
+				handle(frame)
+			}
+		})
+	}
+	return n
+}
+
+func send(p *sockets, frame []byte) {
+	for !put(p, frame, len(frame)) {
 		p.Flush()
 	}
-	p.Send(copy(p.Frame(), frame))
 	for backlog := true; backlog; {
 		backlog = p.Flush()
 	}
 }
 
 // sleep waits as a worker does, and reports whether something ended the wait.
-func sleep(p link.Port) bool {
+func sleep(p *sockets) bool {
 	var fds []unix.PollFd
 	for _, fd := range p.Descriptors() {
 		fds = append(fds, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN})
 	}
 	defer p.Wake()
-	if !p.Sleep() {
+	if p.Sleep() == 0 {
 		return true
 	}
 	for {
@@ -143,9 +163,9 @@ func sleep(p link.Port) bool {
 	}
 }
 
-func receive(t *testing.T, p link.Port) (frame []byte) {
+func receive(t *testing.T, p *sockets) (frame []byte) {
 	t.Helper()
-	for p.Receive(1, func(f []byte) { frame = bytes.Clone(f) }) == 0 {
+	for each(p, 1, func(f []byte) { frame = bytes.Clone(f) }) == 0 {
 		if !sleep(p) {
 			t.Fatal("no frame arrived")
 		}
@@ -154,7 +174,7 @@ func receive(t *testing.T, p link.Port) (frame []byte) {
 }
 
 // deliver requires that a frame sent on one port is the next to arrive at another.
-func deliver(t *testing.T, from, to link.Port, frame []byte) {
+func deliver(t *testing.T, from, to *sockets, frame []byte) {
 	t.Helper()
 	send(from, frame)
 	if got := receive(t, to); !bytes.Equal(got, frame) {
@@ -165,6 +185,6 @@ func deliver(t *testing.T, from, to link.Port, frame []byte) {
 // leftToKernel requires that a frame passes the XDP program.
 func leftToKernel(t *testing.T, from, to node, frame []byte) {
 	t.Helper()
-	send(from.Port(0), frame)
-	deliver(t, from.Port(0), to.Port(0), packet(to.State().MAC, to.State().Addresses[0].IP, 0, 1))
+	send(from.ports[0].sockets, frame)
+	deliver(t, from.ports[0].sockets, to.ports[0].sockets, packet(to.State().MAC, to.State().Addresses[0].IP, 0, 1))
 }

@@ -132,7 +132,7 @@ func (l *Link) attach() (err error) {
 
 func (l *Link) makePorts() error {
 	for worker := range l.config.Workers {
-		p, err := newPort(worker)
+		p, err := newPort(worker, l.State)
 		if err != nil {
 			return err
 		}
@@ -194,7 +194,7 @@ func (l *Link) Close() error {
 		errs = append(errs, q.Close())
 	}
 	for _, p := range l.ports {
-		errs = append(errs, unix.Close(p.bell))
+		p.replaced.Close()
 	}
 	return errors.Join(append(errs, l.held.close())...)
 }

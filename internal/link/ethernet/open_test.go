@@ -157,7 +157,7 @@ func TestAutoModeFallsBackToGeneric(t *testing.T) {
 	if a.State().Mode != "native XDP, copy mode" || b.State().Mode != "generic XDP, copy mode" {
 		t.Errorf("modes are %q and %q", a.State().Mode, b.State().Mode)
 	}
-	deliver(t, a.Port(1), b.Port(0), b.packet(2, 1024))
+	deliver(t, a.ports[1].sockets, b.ports[0].sockets, b.packet(2, 1024))
 }
 
 func TestTap(t *testing.T) {
@@ -180,7 +180,7 @@ func TestTap(t *testing.T) {
 			frame, buffer := packet(l.State().MAC, l.State().Addresses[0].IP, 2, payload), make([]byte, 5000)
 			_, err = unix.Write(tap, frame)
 			check(t, err)
-			send(l.Port(0), receive(t, l.Port(0)))
+			send(l.ports[0].sockets, receive(t, l.ports[0].sockets))
 			if n, err := unix.Read(tap, buffer); err != nil || string(buffer[:n]) != string(frame) {
 				t.Errorf("a frame of %d bytes came back with %d, %v", len(frame), n, err)
 			}
@@ -192,7 +192,7 @@ func TestOneProcessServesTwoInterfaces(t *testing.T) {
 	hostA, router, hostB := testhost.Routed(t, netlab.Wire{})
 	for name, h := range map[string]testhost.Host{"eth0": hostA, "eth1": hostB} {
 		from, to := open(t, h, Config{}), open(t, router, Config{Interface: name})
-		deliver(t, from.Port(0), to.Port(0), packet(to.State().MAC, to.State().Addresses[1].IP, 2, 8))
+		deliver(t, from.ports[0].sockets, to.ports[0].sockets, packet(to.State().MAC, to.State().Addresses[1].IP, 2, 8))
 	}
 }
 

@@ -28,15 +28,15 @@ func TestPacketsReachTheWorkerOfTheirQP(t *testing.T) {
 			sent := uint64(0)
 			for queue := range 4 {
 				for qpn, worker := range owners {
-					deliver(t, a.Port(queue), b.Port(worker), b.packet(qpn, 0))
-					deliver(t, a.Port(queue), b.Port(worker), packet(b.State().MAC, b.IPv6, qpn, 4096+32))
+					deliver(t, a.ports[queue].sockets, b.ports[worker].sockets, b.packet(qpn, 0))
+					deliver(t, a.ports[queue].sockets, b.ports[worker].sockets, packet(b.State().MAC, b.IPv6, qpn, 4096+32))
 					sent += 2
 				}
 			}
-			deliver(t, a.Port(0), b.Port(0), b.packet(3, 0)[:14+20+8+11])
+			deliver(t, a.ports[0].sockets, b.ports[0].sockets, b.packet(3, 0)[:14+20+8+11])
 			padded := b.packet(3, 6)
 			padded[39] = 8 + 11 // The UDP length.
-			deliver(t, a.Port(0), b.Port(0), padded)
+			deliver(t, a.ports[0].sockets, b.ports[0].sockets, padded)
 			if got := b.counter("xdp_steered"); got != sent+2 {
 				t.Errorf("%d steered, want %d", got, sent+2)
 			}
@@ -61,18 +61,18 @@ func TestStalledWorkerHasSlackAndStarvesNoOther(t *testing.T) {
 		a, b := pair(t, netlab.Wire{MTU: 4200}, Config{Workers: workers})
 		frame := b.packet(2, 4096)
 		for range sent {
-			send(a.Port(0), frame)
+			send(a.ports[0].sockets, frame)
 		}
 		testhost.Eventually(t, "the excess is counted", func() bool {
 			return b.counter("xsk_rx_ring_full")+b.counter("xsk_rx_dropped")+a.counter("xsk_tx_dropped") == sent-slack
 		})
 		if workers > 1 {
-			deliver(t, a.Port(0), b.Port(1), b.packet(3, 4096))
+			deliver(t, a.ports[0].sockets, b.ports[1].sockets, b.packet(3, 4096))
 		}
-		if got := b.Port(0).Receive(sent, func([]byte) {}); got != slack {
+		if got := each(b.ports[0].sockets, sent, func([]byte) {}); got != slack {
 			t.Errorf("%d workers: %d frames were kept, want %d", workers, got, slack)
 		}
-		deliver(t, a.Port(0), b.Port(0), b.packet(4, 4096))
+		deliver(t, a.ports[0].sockets, b.ports[0].sockets, b.packet(4, 4096))
 	}
 }
 
@@ -82,7 +82,7 @@ func TestWorkersShareAQueue(t *testing.T) {
 	var running sync.WaitGroup
 	for worker := range workers {
 		running.Go(func() {
-			from, to, frame := a.Port(worker), b.Port(worker), b.packet(uint32(workers+worker), 4096)
+			from, to, frame := a.ports[worker].sockets, b.ports[worker].sockets, b.packet(uint32(workers+worker), 4096)
 			verify := func(f []byte) {
 				if !bytes.Equal(f, frame) {
 					t.Errorf("worker %d received a wrong frame", worker)
@@ -90,10 +90,10 @@ func TestWorkersShareAQueue(t *testing.T) {
 			}
 			for range rounds {
 				for range batch {
-					from.Send(copy(from.Frame(), frame))
+					put(from, frame, len(frame))
 				}
 				from.Flush()
-				for left := batch; left > 0; left -= to.Receive(left, verify) {
+				for left := batch; left > 0; left -= each(to, left, verify) {
 					if !sleep(to) {
 						t.Errorf("worker %d lost a frame", worker)
 						return
@@ -108,11 +108,11 @@ func TestWorkersShareAQueue(t *testing.T) {
 func TestBusyQueueStarvesNoOther(t *testing.T) {
 	a, b := pair(t, netlab.Wire{Queues: 2}, Config{Workers: 2})
 	for range 10 {
-		send(a.Port(0), b.packet(2, 0))
+		send(a.ports[0].sockets, b.packet(2, 0))
 	}
-	send(a.Port(1), b.packet(2, 1))
+	send(a.ports[1].sockets, b.packet(2, 1))
 	testhost.Eventually(t, "all are steered", func() bool { return b.counter("xdp_steered") == 11 })
-	if first, second := receive(t, b.Port(0)), receive(t, b.Port(0)); len(first) == len(second) {
+	if first, second := receive(t, b.ports[0].sockets), receive(t, b.ports[0].sockets); len(first) == len(second) {
 		t.Error("two calls in a row read the same queue")
 	}
 }
@@ -125,7 +125,7 @@ func TestFrameTooLongForRoCEIsCounted(t *testing.T) {
 		check(t, unix.Sendto(fd, b.packet(2, 8000), 0, &unix.SockaddrLinklayer{Ifindex: a.ifindex}))
 		check(t, unix.Close(fd))
 	})
-	deliver(t, a.Port(0), b.Port(0), b.packet(2, link.MaxFrame-54))
+	deliver(t, a.ports[0].sockets, b.ports[0].sockets, b.packet(2, link.MaxFrame-54))
 	if got := b.counter("xsk_rx_too_long"); got != 1 || b.State().MTU != link.MaxFrame-frameOverhead {
 		t.Errorf("%d too long at MTU %d", got, b.State().MTU)
 	}
@@ -133,14 +133,14 @@ func TestFrameTooLongForRoCEIsCounted(t *testing.T) {
 
 func TestPortsDoNotAllocate(t *testing.T) {
 	a, b := pair(t, netlab.Wire{MTU: 4200}, Config{})
-	from, to, frame, received := a.Port(0), b.Port(0), b.packet(2, 4096), 0
+	from, to, frame, received := a.ports[0].sockets, b.ports[0].sockets, b.packet(2, 4096), 0
 	count := func([]byte) { received++ }
 	allocations := testing.AllocsPerRun(200, func() {
 		send(from, frame)
 		to.Descriptors()
 		to.Sleep()
 		to.Wake()
-		to.Receive(8, count)
+		each(to, 8, count)
 	})
 	if allocations != 0 || received == 0 {
 		t.Errorf("%v allocations for each of %d frames", allocations, received)
@@ -159,8 +159,8 @@ func TestMemoryIsBounded(t *testing.T) {
 		}
 	}
 	a, b := pair(t, netlab.Wire{Queues: 64}, Config{})
-	deliver(t, a.Port(0), b.Port(0), b.packet(2, 0))
-	if got := len(b.Port(0).Descriptors()); got != 1+64 {
+	deliver(t, a.ports[0].sockets, b.ports[0].sockets, b.packet(2, 0))
+	if got := len(b.ports[0].sockets.Descriptors()); got != 1+64 {
 		t.Errorf("%d descriptors for 64 queues", got)
 	}
 }
@@ -172,19 +172,19 @@ func BenchmarkStream(b *testing.B) {
 			from, to := pair(b, netlab.Wire{MTU: 4200}, Config{})
 			b.SetBytes(int64(payload))
 			b.ResetTimer()
-			stream(b, from.Port(0), to.Port(0), to.packet(2, payload+4))
+			stream(b, from.ports[0].sockets, to.ports[0].sockets, to.packet(2, payload+4))
 		})
 	}
 }
 
-func stream(b *testing.B, from, to link.Port, frame []byte) {
+func stream(b *testing.B, from, to *sockets, frame []byte) {
 	const batch, window, headers = 32, 128, 54
 	var received atomic.Int64
 	var done atomic.Bool
 	var receiving sync.WaitGroup
 	receiving.Go(func() {
 		for !done.Load() {
-			if n := to.Receive(64, func([]byte) {}); n > 0 {
+			if n := each(to, 64, func([]byte) {}); n > 0 {
 				received.Add(int64(n))
 			}
 		}
@@ -198,8 +198,7 @@ func stream(b *testing.B, from, to link.Port, frame []byte) {
 			}
 		}
 		for range batch {
-			copy(from.Frame(), frame[:headers])
-			from.Send(len(frame))
+			put(from, frame, headers)
 		}
 		from.Flush()
 	}

@@ -43,7 +43,7 @@ func queueConfig(c Config, ifindex, index, count int) xdp.Config {
 	ring := 1 << (bits.Len(uint(share)) - 1)
 	config := xdp.Config{
 		Interface: ifindex, Queue: index, ZeroCopy: c.ZeroCopy, MaxFrame: link.MaxFrame,
-		Receivers: c.Workers, ReceiveRing: ring, Lean: true,
+		Receivers: c.Workers, ReceiveRing: ring,
 		ReceiveChunks: ring * min(c.Workers, 2), // A stalled worker leaves half to the others.
 		SendFrames:    1,
 	}

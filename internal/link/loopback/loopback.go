@@ -1,7 +1,5 @@
-// Package loopback is a link with no wire, for a device whose QPs only talk to each other.
-//
-// It lists every address of the host, so that programs can use the one they know. It needs no
-// privilege and holds no port, so any number can be open at once.
+// Package loopback carries the trains that never leave a device. A [Hairpin] adds that path to the
+// ports of any link, and a [Link] is a link with no other.
 package loopback
 
 import (
@@ -15,7 +13,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rxed/rxed/internal/link"
+	"github.com/rxed/rxed/internal/link/framing"
 	"github.com/rxed/rxed/internal/netif"
+	"github.com/rxed/rxed/transport"
+	"github.com/rxed/rxed/transport/ib"
+	"github.com/rxed/rxed/transport/wire"
 )
 
 // mtu is what a frame holds after its Ethernet header and a VLAN tag.
@@ -27,7 +29,9 @@ var (
 	localhost6 = link.Address{IP: netip.IPv6Loopback(), Interface: 1}
 )
 
-// A Link is a [link.Link] that reaches no other host.
+// A Link is a [link.Link] that reaches no other host. It lists every address of this one, so that
+// programs can use the one they know. It needs no privilege and holds no UDP port, so any number can
+// be open at once.
 type Link struct {
 	host    *netif.Host
 	log     *zap.Logger
@@ -88,7 +92,11 @@ func rank(a link.Address) int {
 }
 
 // Port returns a port that never receives, and discards what is sent.
-func (*Link) Port(int) link.Port { return new(port) }
+func (l *Link) Port(int) link.Port {
+	p := &port{Framer: framing.New(l.State)}
+	p.queue.Outlet = p
+	return p
+}
 
 // State implements [link.Link].
 func (l *Link) State() *link.State { return l.state.State() }
@@ -119,13 +127,30 @@ func (*Link) Counters(func(name string, value uint64)) {}
 // Close implements [link.Link].
 func (l *Link) Close() error { return l.host.Close() }
 
-type port struct{ frame [link.MaxFrame]byte }
+// A port is a wire that leads nowhere. Only multicast is ever sent to it.
+type port struct {
+	*framing.Framer
+	queue  framing.Queue
+	frames [link.MaxFrame]byte
+}
 
-func (p *port) Frame() []byte                     { return p.frame[:] }
-func (*port) Send(int)                            {}
-func (*port) Flush() bool                         { return false }
-func (*port) Receive(int, func(frame []byte)) int { return 0 }
-func (*port) Descriptors() []int                  { return nil }
-func (*port) Sleep() bool                         { return true }
-func (*port) Wake()                               {}
-func (*port) ExpectBursts()                       {}
+func (p *port) Send(path *link.Path, train []wire.Packet) int {
+	return p.Framer.Send(&p.queue, path, train)
+}
+
+func (*port) Room(*link.Path, ib.QPN) int                   { return 1 }
+func (*port) Flush() bool                                   { return false }
+func (*port) Receive(transport.Time, func(*link.Train)) int { return 0 }
+func (*port) Descriptors() []int                            { return nil }
+func (*port) Sleep() transport.Time                         { return transport.Never }
+func (*port) Wake()                                         {}
+
+// Reserve implements [framing.Outlet], so that a capture has frames to show.
+func (p *port) Reserve(frames [][]byte, sizes []int) int {
+	for i, size := range sizes {
+		frames[i] = p.frames[:size]
+	}
+	return len(sizes)
+}
+
+func (*port) Commit() {}

@@ -11,6 +11,8 @@ import (
 
 	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/testhost"
+	"github.com/rxed/rxed/transport"
+	"github.com/rxed/rxed/transport/wire"
 )
 
 func open(t *testing.T) *Link {
@@ -52,11 +54,15 @@ func TestAddressesAreFollowed(t *testing.T) {
 func TestNothingLeavesOrArrives(t *testing.T) {
 	l := open(t)
 	p := l.Port(3)
-	p.Send(len(p.Frame()))
-	if len(p.Frame()) != link.MaxFrame || p.Flush() || p.Receive(1, nil) != 0 || !p.Sleep() || len(p.Descriptors()) != 0 {
+	group, err := link.NewPath(t.Context(), l, localhost4, wire.Path{Dst: netip.MustParseAddr("239.1.2.3")})
+	if err != nil {
+		t.Fatal(err)
+	}
+	p.Send(group, []wire.Packet{{Opcode: wire.SendOnly.On(wire.UD), Payload: make([]byte, 4096)}})
+	if p.Room(group, 0) == 0 || p.Flush() || p.Receive(0, nil) != 0 || p.Sleep() != transport.Never || len(p.Descriptors()) != 0 {
 		t.Error("the port is not idle")
 	}
-	_, err := l.Resolve(t.Context(), localhost4, netip.MustParseAddr("192.0.2.9"))
+	_, err = l.Resolve(t.Context(), localhost4, netip.MustParseAddr("192.0.2.9"))
 	if !errors.Is(err, unix.ENETUNREACH) || !strings.Contains(err.Error(), "--iface") {
 		t.Errorf("resolving another host: %v", err)
 	}

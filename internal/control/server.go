@@ -1,0 +1,123 @@
+// Package control serves devices to clients: sessions on a socket, the handles of their objects, and
+// each user's quota.
+//
+// A session runs on one goroutine, and owns all that its client has made. It shares with other sessions
+// only the quotas and the device, so a call that waits delays no other client.
+package control
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
+
+	"github.com/rxed/rxed/internal/abi"
+	"github.com/rxed/rxed/internal/nic"
+)
+
+// A Server answers the control connections of some devices.
+type Server struct {
+	devices []*Device
+	log     *zap.Logger
+	quotas  quotas
+
+	listing    sync.Mutex   // A listing takes much heap, so one is made at a time.
+	turnedAway atomic.Int32 // Connections that wait for their refusal.
+
+	mu      sync.Mutex
+	conns   map[*abi.Conn]struct{}
+	closed  bool
+	serving sync.WaitGroup
+}
+
+// NewServer returns a server that takes over the devices.
+func NewServer(log *zap.Logger, devices ...*nic.Device) *Server {
+	srv := &Server{log: log, conns: map[*abi.Conn]struct{}{}}
+	for _, d := range devices {
+		srv.devices = append(srv.devices, &Device{Device: d})
+	}
+	return srv
+}
+
+// Devices returns the devices with the counts of their clients' objects.
+func (srv *Server) Devices() []*Device { return srv.devices }
+
+// Serve accepts clients until the listener is closed.
+func (srv *Server) Serve(l *net.UnixListener) {
+	for {
+		conn, err := l.AcceptUnix()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil:
+			srv.log.Warn("cannot accept a client; raise the limit on open files", zap.Error(err))
+			time.Sleep(100 * time.Millisecond)
+		default:
+			srv.adopt(conn, false)
+		}
+	}
+}
+
+// Connect returns a connection for a client in this process, whose registered memory is then
+// reached directly.
+func (srv *Server) Connect() (*net.UnixConn, error) {
+	ours, fd, err := abi.SocketPair()
+	if err != nil {
+		return nil, err
+	}
+	srv.adopt(ours, !raceDetector)
+	return abi.AdoptSocket(fd)
+}
+
+func (srv *Server) adopt(socket *net.UnixConn, sameProcess bool) {
+	conn := abi.NewConn(socket)
+	creds, err := credentials(socket)
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	if err != nil || srv.closed {
+		_ = conn.Close()
+		return
+	}
+	srv.conns[conn] = struct{}{}
+	srv.serving.Go(func() {
+		newSession(srv, conn, creds, sameProcess).serve()
+		_ = conn.Close()
+		srv.mu.Lock()
+		defer srv.mu.Unlock()
+		delete(srv.conns, conn)
+	})
+}
+
+func credentials(socket *net.UnixConn) (creds *unix.Ucred, err error) {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	controlErr := raw.Control(func(fd uintptr) { creds, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	return creds, errors.Join(controlErr, err)
+}
+
+// Close disconnects every client, frees all that they owned, and closes the devices.
+func (srv *Server) Close() (err error) {
+	srv.mu.Lock()
+	srv.closed = true
+	for conn := range srv.conns {
+		_ = conn.Close()
+	}
+	srv.mu.Unlock()
+	for _, d := range srv.devices {
+		d.Interrupt()
+	}
+	srv.serving.Wait()
+	for _, d := range srv.devices {
+		if closeErr := d.Close(); closeErr != nil {
+			err = errors.Join(err, fmt.Errorf("close %s: %w", d.Name(), closeErr))
+		}
+	}
+	return err
+}

@@ -1,0 +1,80 @@
+package framing
+
+import (
+	"github.com/rxed/rxed/internal/icrc"
+	"github.com/rxed/rxed/internal/link"
+	"github.com/rxed/rxed/transport/wire"
+)
+
+const (
+	ethernetSize = 14
+	udpSize      = 8
+	ipv4Size     = 20
+	ipv6Size     = 40
+)
+
+// Send is [link.Port.Send] for a train that leaves by q. While the link is down frames are lost, not
+// queued, so that timers run and QPs fail or recover as they would with a cable pulled.
+func (f *Framer) Send(q *Queue, path *link.Path, train []wire.Packet) (bytes int) {
+	state, route := f.state(), path.Route
+	sizes := f.sizes[:len(train)]
+	for i := range train {
+		p := &train[i]
+		sizes[i] = route.Size() + p.Opcode.HeaderSize() + (len(p.Payload)+3)&^3 + icrc.Size
+		bytes += sizes[i]
+	}
+	if !state.Up && !q.Internal {
+		f.linkDown.Add(uint64(len(train)))
+		return bytes
+	}
+	frames := f.frames[:q.reserve(f.frames[:], sizes)]
+	if len(frames) < len(train) {
+		f.queueFull.Add(uint64(len(train) - len(frames)))
+	}
+	route.SetMACs(state.MAC, path.Hop.MAC())
+	mirrored := f.mirror != nil && (path.Local || !q.Internal) // A multicast frame is shown only once.
+	f.fill(frames, &route, train, mirrored || !q.Internal)
+	if mirrored {
+		for _, frame := range frames {
+			f.mirror(frame)
+		}
+	}
+	q.commit()
+	return bytes
+}
+
+// fill writes the frames of a train. The headers of all come first, and each payload is then copied
+// in the pass that makes its ICRC.
+func (f *Framer) fill(frames [][]byte, route *wire.Route, train []wire.Packet, withICRC bool) {
+	start, payloads := route.Size(), f.payloads[:len(frames)]
+	for i, frame := range frames {
+		p := &train[i]
+		route.Wrap(frame, len(frame)-start-icrc.Size)
+		room, _ := p.Encode(frame[start:], len(p.Payload))
+		if withICRC && len(room)%4 == 0 {
+			payloads[i] = p.Payload
+		} else {
+			payloads[i] = nil
+			copy(room, p.Payload)
+		}
+	}
+	if withICRC {
+		ipSize := ipv4Size
+		if start > ipv6Size+udpSize {
+			ipSize = ipv6Size
+		}
+		icrc.Seal(frames, payloads, start-udpSize-ipSize, ipSize)
+	}
+}
+
+// Forward offers a datagram that has arrived to an internal queue, with the IP header that it came with.
+func (f *Framer) Forward(q *Queue, datagram *link.Train) bool {
+	src, dst := datagram.Envelope.Addresses()
+	route, p := wire.NewRoute(wire.Path{Src: src, Dst: dst}), &datagram.Packets[0]
+	frame := f.forwarded[:]
+	room, size := p.Encode(frame[route.Size():], len(p.Payload))
+	copy(room, p.Payload)
+	size = route.Wrap(frame, size)
+	copy(frame[ethernetSize:], datagram.Envelope.IP)
+	return q.offer(frame[:size])
+}

@@ -1,0 +1,78 @@
+package memory
+
+import (
+	"encoding/binary"
+	"sync"
+	"sync/atomic"
+
+	"github.com/rxed/rxed/internal/abi"
+	"github.com/rxed/rxed/transport/ib"
+)
+
+const (
+	wordSize = 8
+	pageSize = 4096 // The smallest that there is.
+	// maxContention bounds the attempts to update a word that the client keeps changing.
+	maxContention = 1000
+)
+
+// atomicLocks order the atomic operations of a device's shards. A word has the same offset in its page
+// in every process that maps it, so that offset picks its lock.
+type atomicLocks [pageSize / wordSize]sync.Mutex
+
+func (l *atomicLocks) of(at uint64) *sync.Mutex { return &l[at%pageSize/wordSize] }
+
+// CompareSwap implements [transport.Memory].
+func (v *View) CompareSwap(key ib.Key, addr, compare, swap uint64) (uint64, bool) {
+	return v.update(key, addr, func(old uint64) uint64 {
+		if old == compare {
+			return swap
+		}
+		return old
+	})
+}
+
+// FetchAdd implements [transport.Memory].
+func (v *View) FetchAdd(key ib.Key, addr, add uint64) (uint64, bool) {
+	return v.update(key, addr, func(old uint64) uint64 { return old + add })
+}
+
+// update changes a word and returns what it held. That is atomic against all of the device, and
+// on an aligned word that is mapped here, against the client's processor too.
+func (v *View) update(key ib.Key, addr uint64, change func(uint64) uint64) (uint64, bool) {
+	g := v.resolve(key, addr, wordSize, ib.AccessRemoteAtomic)
+	if g == nil {
+		return 0, false
+	}
+	c, at := v.copier, g.offset(addr)
+	// A page that is slow to come is waited for before the lock is taken.
+	if g.Process != nil && !c.alone && !g.Process.read(c.word[:], at) {
+		return 0, false
+	}
+	lock := c.table.atomics.of(at)
+	lock.Lock()
+	defer lock.Unlock()
+	if g.Process != nil {
+		if !g.Process.read(c.word[:], at) {
+			return 0, false
+		}
+		old := updateBytes(c.word[:], change)
+		return old, change(old) == old || g.Process.write(c.word[:], at)
+	}
+	b := g.bytes(at, wordSize)
+	if at%wordSize == 0 {
+		word := abi.At[atomic.Uint64](b)
+		for range maxContention {
+			if old := word.Load(); word.CompareAndSwap(old, change(old)) {
+				return old, true
+			}
+		}
+	}
+	return updateBytes(b, change), true
+}
+
+func updateBytes(b []byte, change func(uint64) uint64) (old uint64) {
+	old = binary.NativeEndian.Uint64(b)
+	binary.NativeEndian.PutUint64(b, change(old))
+	return old
+}

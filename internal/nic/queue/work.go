@@ -1,0 +1,173 @@
+package queue
+
+import (
+	"github.com/rxed/rxed/internal/abi"
+	"github.com/rxed/rxed/transport"
+	"github.com/rxed/rxed/transport/ib"
+)
+
+// A workQueue is a ring that a client posts to.
+type workQueue struct {
+	ring      abi.Ring
+	maxSGE    uint32
+	tail      uint32 // The client's, as last seen.
+	taken     uint32
+	freed     uint32
+	published uint32 // The head that the client has been shown.
+	corrupt   bool   // The client's tail was impossible.
+}
+
+// next returns the slot of the oldest entry not yet taken, or nil.
+func (q *workQueue) next() []byte {
+	if q.taken == q.tail && q.refresh() == 0 {
+		return nil
+	}
+	q.taken++
+	return q.ring.Slot(q.taken - 1)
+}
+
+// refresh reads the client's tail, and returns how many entries wait.
+func (q *workQueue) refresh() uint32 {
+	tail := q.ring.Tail.Load()
+	if tail-q.taken > q.ring.Slots-(q.taken-q.freed) {
+		q.corrupt = true
+	} else {
+		q.tail = tail
+	}
+	return q.tail - q.taken
+}
+
+func (q *workQueue) publish() {
+	if q.published != q.freed {
+		q.published = q.freed
+		q.ring.Head.Store(q.freed)
+	}
+}
+
+// discard empties the queue, if there is one.
+func (q *workQueue) discard() {
+	if q.ring.RingHeader != nil {
+		tail := q.ring.Tail.Load()
+		q.tail, q.taken, q.freed, q.corrupt = tail, tail, tail, false
+		q.publish()
+	}
+}
+
+// copySGEs reads a scatter list into *dst, and reports whether it is within the queue's limit.
+func (q *workQueue) copySGEs(dst *[]ib.SGE, src []byte, n uint32) bool {
+	switch {
+	case n > q.maxSGE:
+		*dst = (*dst)[:0]
+		return false
+	case n == 1 && len(*dst) == 1: // The usual case is not worth a call of memmove.
+		(*dst)[0] = *abi.At[ib.SGE](src)
+	default:
+		*dst = append((*dst)[:0], abi.ArrayAt[ib.SGE](src, int(n))...)
+	}
+	return true
+}
+
+// nextReceive takes a receive. Its slot is free from then on.
+func (q *workQueue) nextReceive(r *transport.ReceiveRequest) bool {
+	slot := q.next()
+	if slot == nil {
+		return false
+	}
+	e := *abi.At[abi.RecvEntry](slot)
+	r.ID, r.Malformed = e.ID, !q.copySGEs(&r.SGEs, slot[abi.RecvEntrySize:], e.Count)
+	q.freed++
+	return true
+}
+
+// A sendQueue is a QP's [transport.SendQueue].
+type sendQueue struct {
+	workQueue
+	ration
+	pair      *Pair
+	cq        *CQ
+	maxInline uint32
+	route     func(abi.Handle) bool // Nil unless it is for datagrams.
+}
+
+func (q *sendQueue) Next(r *transport.SendRequest) bool {
+	if q.spent(q.pair) {
+		return false
+	}
+	slot := q.next()
+	if slot == nil {
+		if q.corrupt {
+			q.pair.touch()
+		}
+		return false
+	}
+	e, rest := abi.At[abi.SendEntry](slot), slot[abi.SendEntrySize:]
+	r.ID, r.Op, r.Flags, r.Imm = e.ID, e.Op, e.Flags, e.Imm
+	r.RemoteAddr, r.RKey, r.Operand, r.Compare = e.RemoteAddr, e.RKey, e.Operand, e.Compare
+	r.SRQ = ib.SRQN(e.Dest & ib.Mask24)
+	var ok bool
+	if n := uint32(e.Count); r.Flags&ib.SendInline == 0 {
+		ok = q.copySGEs(&r.SGEs, rest, n)
+	} else {
+		ok = n <= q.maxInline
+		r.SGEs, r.Inline = r.SGEs[:0], append(r.Inline[:0], rest[:min(n, q.maxInline)]...)
+	}
+	switch {
+	case q.route != nil:
+		r.DestQP, r.QKey = ib.QPN(r.SRQ), e.QKey
+		ok = ok && q.route(e.AH)
+	case r.Op == ib.OpBindWindow:
+		r.Window = transport.Window{Region: e.Region, Addr: r.RemoteAddr, Length: r.Operand, Access: e.Access}
+	}
+	r.Malformed = !ok
+	return true
+}
+
+func (q *sendQueue) Retire(n int, c *transport.Completion) {
+	q.freed += uint32(n)
+	q.pair.touch()
+	if c != nil {
+		q.pair.complete(q.cq, c)
+	}
+}
+
+// A receiveQueue is a QP's [transport.ReceiveQueue]: a ring of its own, or an SRQ.
+type receiveQueue struct {
+	workQueue
+	ration
+	pair *Pair
+	cq   *CQ
+	srq  *SRQ
+}
+
+func (q *receiveQueue) Next(r *transport.ReceiveRequest) bool {
+	if q.srq != nil {
+		return q.srq.take(r)
+	}
+	q.pair.touch()
+	return !q.spent(q.pair) && q.nextReceive(r)
+}
+
+func (q *receiveQueue) Complete(c *transport.Completion) { q.pair.complete(q.cq, c) }
+
+// MaxTakes is how many entries one batch takes from a queue, which is more than its frames can need.
+// Requests that are flushed or send nothing would otherwise keep a shard for seconds.
+const MaxTakes = 1024
+
+// A ration counts the entries that a queue has given in one batch.
+type ration struct {
+	batch uint64
+	asked int
+}
+
+// spent reports whether the queue has had its share of this batch. Its QP then gets another turn.
+func (r *ration) spent(p *Pair) bool {
+	if r.batch != p.batch.number {
+		r.batch, r.asked = p.batch.number, 0
+	}
+	r.asked++
+	if r.asked <= MaxTakes {
+		return false
+	}
+	p.qp.Posted()
+	return true
+}
