@@ -25,6 +25,7 @@ type options struct {
 	names      string
 	bin, guest string
 	page       string
+	baseline   string
 }
 
 func main() {
@@ -35,6 +36,7 @@ func main() {
 	flag.StringVar(&o.bin, "bin", "bin", "`folder` of rxed, rxe, rxeperf, wirelimit and embedded.test")
 	flag.StringVar(&o.guest, "guest", "scripts/softroce-vm", "`script` that boots the Soft-RoCE guest")
 	flag.StringVar(&o.page, "page", "docs/performance.md", "`file` to rewrite; if empty, the results are only printed")
+	flag.StringVar(&o.baseline, "baseline", "", "`folder` like -bin with another build: compare rxed with that alone, and write no page")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
@@ -69,6 +71,9 @@ func (o *options) check(args []string) (err error) {
 func run(ctx context.Context, o options, args []string) error {
 	if err := o.check(args); err != nil {
 		return err
+	}
+	if o.baseline != "" {
+		return compareBuilds(ctx, o)
 	}
 	var p *page
 	if o.page != "" {

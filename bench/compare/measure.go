@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -29,6 +30,7 @@ type trial struct {
 	x     float64 // In the plot.
 	once  bool    // Its figure hardly varies, and takes long.
 	probe probe
+	bin   string // Where its programs are, if not in the usual folder.
 }
 
 // A probe takes one sample on a rig of its own.
@@ -46,16 +48,23 @@ func (s section) measure(ctx context.Context, o options) (record, error) {
 		Machine: describeMachine(ctx), Date: time.Now().Format(time.DateOnly), Rounds: o.rounds, Seconds: length.Seconds(),
 		Figures: make([]figure, len(s.trials)),
 	}
-	g := &guest{script: o.guest, bin: o.bin}
-	defer g.stop()
+	guests := map[string]*guest{}
+	for _, t := range s.trials {
+		if bin := cmp.Or(t.bin, o.bin); guests[bin] == nil {
+			guests[bin] = &guest{script: o.guest, bin: bin}
+			defer guests[bin].stop()
+		}
+	}
 	for round := range o.rounds {
 		fmt.Fprintf(os.Stderr, "%s: round %d of %d\n", s.name, round+1, o.rounds)
 		for i, t := range s.trials {
 			f := &rec.Figures[i]
-			if f.key = t.key; f.Missing != "" || t.once && round > 0 {
+			f.key = t.key
+			if f.Missing != "" || t.once && round > 0 {
 				continue
 			}
-			f.add(t.sample(ctx, &rig{bin: o.bin, length: length, guest: g}))
+			bin := cmp.Or(t.bin, o.bin)
+			f.add(t.sample(ctx, &rig{bin: bin, length: length, guest: guests[bin]}))
 			if ctx.Err() != nil {
 				return record{}, fmt.Errorf("%w; nothing was written", context.Cause(ctx))
 			}
@@ -101,7 +110,8 @@ func counted(least int, run func(r *rig, messages int) (reading, error)) probe {
 				perSecond = 1e6 / (2 * got[latency])
 			}
 			ran := messages
-			if messages = max(least, int(perSecond*r.length.Seconds())); 2*ran >= messages {
+			messages = max(least, int(perSecond*r.length.Seconds()))
+			if 2*ran >= messages {
 				return got, nil
 			}
 			r.close()

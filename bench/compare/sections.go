@@ -36,7 +36,7 @@ const (
 // sections returns all that is measured. Its probes have state, so each run needs its own.
 func sections() []section {
 	return []section{
-		bandwidthSection(), rateSection(), latencySection(), bandwidthBySize(), latencyBySize(),
+		bandwidthSection(), rateSection(), latencySection(), bandwidthBySize(), latencyBySize(), engineSection(),
 		localSection(), lossSection(), qpSection(), idleSection(), incastSection(), sharingSection(),
 		guestSection(),
 	}
@@ -126,6 +126,13 @@ func rateSection() section {
 	s.add(sends, viaDaemon, mpps, throughDaemons(sized("send-bw", small)))
 	s.add(sends, ucxTag, mpps, ucx("tag_bw", small))
 	s.add(sends, plainTCP, mpps, iperf(plainPair, small))
+	return s
+}
+
+func engineSection() section {
+	s := section{name: "engine", precise: true}
+	s.add("WRITE, 64 B", engineAlone, mpps, engine(small))
+	s.add("WRITE, 64 KiB", engineAlone, gbps, engine(bulk))
 	return s
 }
 

@@ -14,7 +14,7 @@ const (
 )
 
 // BenchmarkWrite measures the engine alone. One thread drives two devices, which exchange whole
-// frames in memory and make and check every ICRC. An operation is one WRITE, from post to completion.
+// frames in memory and make and check every ICRC, at path MTU 1024. An operation is one WRITE, from post to completion.
 func BenchmarkWrite(b *testing.B) {
 	for _, size := range []int{64, 4 << 10, 64 << 10} {
 		b.Run(strconv.Itoa(size), func(b *testing.B) { benchmarkWrite(b, size) })
@@ -23,7 +23,7 @@ func BenchmarkWrite(b *testing.B) {
 
 func benchmarkWrite(b *testing.B, size int) {
 	devA, devB := rig.Pair(b)
-	from, to := rig.Connected(b, devA, devB, rig.Options{QP: verbs.QPConfig{SendDepth: depth}, Unsignaled: true, Size: size})
+	from, to := rig.Connected(b, devA, devB, rig.Options{QP: verbs.QPConfig{SendDepth: depth}, Unsignaled: true, Size: size, MTU: 1024})
 	want := from.Fill(0, size, 1)
 	var requests [batch]verbs.SendWR
 	for i := range requests {

@@ -19,8 +19,8 @@ var loopbackIP = netip.MustParseAddr("127.0.0.1")
 
 func loopbackNode(t testing.TB) node { return node{socket: rig.Loopback(t, 2).Socket} }
 
-// control makes a call of rxe fault.
-func control[Request comparable](t testing.TB, n node, c abi.Call[Request, abi.Empty], r Request) {
+// inject makes a call of rxe fault.
+func inject[Request comparable](t testing.TB, n node, c abi.Call[Request, abi.Empty], r Request) {
 	conn := rig.Daemon{Socket: n.socket}.Dial(t)
 	defer conn.Close()
 	rig.Must(abi.Open.Do(conn, abi.DeviceRequest{}))(t)
@@ -33,7 +33,7 @@ func TestAConnectionEndsWithItsQP(t *testing.T) {
 		"closed":  func(t *testing.T, e end) { rig.Check(t, e.qp.Close()) },
 		"reset":   func(t *testing.T, e end) { rig.Check(t, e.moveTo(verbs.StateReset)) },
 		"flushed": func(t *testing.T, e end) { rig.Check(t, e.moveTo(verbs.StateError)) },
-		"failed":  func(t *testing.T, e end) { control(t, n, abi.FailQP, abi.FailRequest{QPN: e.qp.QPN()}) },
+		"failed":  func(t *testing.T, e end) { inject(t, n, abi.FailQP, abi.FailRequest{QPN: e.qp.QPN()}) },
 		"bad local key": func(t *testing.T, e end) {
 			rig.Check(t, e.qp.PostSend(verbs.SendWR{Op: verbs.OpSend, SGEs: []verbs.SGE{{Length: 1}}}))
 			wantError(t, e.next(t).Err(), verbs.StatusLocalProtection)
@@ -119,7 +119,7 @@ func TestClosingAStreamReportsWhatHasNotArrived(t *testing.T) {
 	closed, _ := stream(t, n)
 	halfClosed, _ := stream(t, n)
 	empty, _ := stream(t, n)
-	control(t, n, abi.SetFaults, abi.Faults{Loss: abi.FaultScale})
+	inject(t, n, abi.SetFaults, abi.Faults{Loss: abi.FaultScale})
 	rig.Must(closed.Write([]byte("lost")))(t)
 	rig.Must(halfClosed.Write([]byte("lost")))(t)
 	ended := make(chan error, 1)
@@ -128,7 +128,7 @@ func TestClosingAStreamReportsWhatHasNotArrived(t *testing.T) {
 	rig.Refused(t, halfClosed.Close(), syscall.ECONNABORTED, "4 bytes")
 	rig.Refused(t, closed.Close(), syscall.ECONNABORTED, "4 bytes")
 	rig.Refused(t, <-ended, syscall.ECONNABORTED, "end of the stream")
-	control(t, n, abi.SetFaults, abi.Faults{})
+	inject(t, n, abi.SetFaults, abi.Faults{})
 }
 
 func TestClosingAStreamAfterItsPeerIsNoError(t *testing.T) {

@@ -89,7 +89,7 @@ func TestASendSucceedsThoughItsReceiverClosesOnReceipt(t *testing.T) {
 			a := startDaemon(t, hostA, "--iface", netlab.Iface, "--workers", "4")
 			b := startDaemon(t, hostB, "--iface", netlab.Iface, "--workers", "4")
 			if queues > 1 {
-				control(t, a, abi.SetFaults, abi.Faults{Reorder: abi.FaultScale / 2, Seed: 1})
+				inject(t, a, abi.SetFaults, abi.Faults{Reorder: abi.FaultScale / 2, Seed: 1})
 			}
 			closeOnReceipt(t, a, b, b.IPv4, rounds)
 		})
