@@ -21,6 +21,11 @@ linters:
   settings:
     depguard:
       rules:
+        product:
+          list-mode: lax
+          files: ["!$test", "!${config-path}/internal/test/**"]
+          deny:
+            - {pkg: github.com/rxed/rxed/internal/test, desc: the product does not depend on its test rigs}
         verbs:
           list-mode: lax
           files: ["${config-path}/verbs/*.go", "!$test"]

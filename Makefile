@@ -46,7 +46,7 @@ lint: $(LINT)
 	@files=$$(gofmt -l .) && test -z "$$files" || { echo "run gofmt -w on:" $$files; exit 1; }
 	go vet -tags compat ./...
 	$(LINT) run --allow-parallel-runners --build-tags compat
-	shellcheck scripts/* .ci/run verbs/dropin/exports deploy/postinst deploy/prerm internal/e2e/ops/testdata/sandbox
+	shellcheck scripts/* .ci/run verbs/dropin/exports deploy/postinst deploy/prerm internal/test/e2e/ops/testdata/sandbox
 
 # Needs clang, llvm and libbpf-dev. The results are committed.
 generate:
@@ -57,7 +57,7 @@ clean:
 
 # The bare AF_XDP baseline, for comparisons.
 bin/wirelimit:
-	go build -o $@ ./internal/wirelimit
+	go build -o $@ ./internal/test/wirelimit
 
 $(LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
@@ -65,7 +65,7 @@ $(LINT):
 $(APIDIFF):
 	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
 
-include internal/soak/soak.mk
+include internal/test/soak/soak.mk
 
 include deploy/deploy.mk
 

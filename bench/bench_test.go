@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rxed/rxed/internal/testhost"
+	"github.com/rxed/rxed/internal/test/testhost"
 	"github.com/rxed/rxed/verbs"
 	"github.com/rxed/rxed/verbs/embedded"
 )

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rxed/rxed/internal/netlab"
-	"github.com/rxed/rxed/internal/testhost"
+	"github.com/rxed/rxed/internal/test/testhost"
 )
 
 // Verdicts of an XDP program. With no socket, a packet that would be steered is dropped.

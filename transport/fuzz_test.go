@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/rxed/rxed/internal/sim"
+	"github.com/rxed/rxed/internal/test/sim"
 	"github.com/rxed/rxed/transport"
 	"github.com/rxed/rxed/transport/ib"
 	"github.com/rxed/rxed/transport/wire"

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rxed/rxed/internal/sim"
+	"github.com/rxed/rxed/internal/test/sim"
 	"github.com/rxed/rxed/transport"
 	"github.com/rxed/rxed/transport/ib"
 	"github.com/rxed/rxed/transport/wire"

@@ -3,7 +3,7 @@ package transport_test
 import (
 	"testing"
 
-	"github.com/rxed/rxed/internal/sim"
+	"github.com/rxed/rxed/internal/test/sim"
 	"github.com/rxed/rxed/transport"
 	"github.com/rxed/rxed/transport/ib"
 	"github.com/rxed/rxed/transport/wire"

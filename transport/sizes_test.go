@@ -5,7 +5,7 @@ import (
 	"runtime"
 	"testing"
 
-	"github.com/rxed/rxed/internal/testhost"
+	"github.com/rxed/rxed/internal/test/testhost"
 	"github.com/rxed/rxed/transport"
 	"github.com/rxed/rxed/transport/ib"
 )

@@ -14,8 +14,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/rxed/rxed/internal/daemon"
-	"github.com/rxed/rxed/internal/testhost"
-	"github.com/rxed/rxed/internal/testhost/rig"
+	"github.com/rxed/rxed/internal/test/rig"
+	"github.com/rxed/rxed/internal/test/testhost"
 	"github.com/rxed/rxed/verbs"
 )
 

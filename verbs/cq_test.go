@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rxed/rxed/internal/testhost"
-	"github.com/rxed/rxed/internal/testhost/rig"
+	"github.com/rxed/rxed/internal/test/rig"
+	"github.com/rxed/rxed/internal/test/testhost"
 	"github.com/rxed/rxed/transport/ib"
 	"github.com/rxed/rxed/verbs"
 )

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/rxed/rxed/internal/abi"
-	"github.com/rxed/rxed/internal/testhost/rig"
+	"github.com/rxed/rxed/internal/test/rig"
 	"github.com/rxed/rxed/verbs"
 	"github.com/rxed/rxed/verbs/embedded"
 )

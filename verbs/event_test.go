@@ -3,8 +3,8 @@ package verbs_test
 import (
 	"testing"
 
-	"github.com/rxed/rxed/internal/testhost"
-	"github.com/rxed/rxed/internal/testhost/rig"
+	"github.com/rxed/rxed/internal/test/rig"
+	"github.com/rxed/rxed/internal/test/testhost"
 	"github.com/rxed/rxed/verbs"
 )
 

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/rxed/rxed/internal/abi"
-	"github.com/rxed/rxed/internal/testhost"
-	"github.com/rxed/rxed/internal/testhost/rig"
+	"github.com/rxed/rxed/internal/test/rig"
+	"github.com/rxed/rxed/internal/test/testhost"
 	"github.com/rxed/rxed/verbs"
 )
 

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/rxed/rxed/internal/testhost/rig"
+	"github.com/rxed/rxed/internal/test/rig"
 	"github.com/rxed/rxed/verbs"
 )
 

@@ -5,7 +5,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/rxed/rxed/internal/testhost/rig"
+	"github.com/rxed/rxed/internal/test/rig"
 	"github.com/rxed/rxed/transport/ib"
 	"github.com/rxed/rxed/verbs"
 )

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rxed/rxed/internal/netlab"
-	"github.com/rxed/rxed/internal/testhost"
+	"github.com/rxed/rxed/internal/test/testhost"
 )
 
 func check(t *testing.T, err error) {

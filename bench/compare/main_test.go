@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rxed/rxed/internal/testhost"
+	"github.com/rxed/rxed/internal/test/testhost"
 )
 
 func TestMain(m *testing.M) { testhost.Main(m) }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rxed/rxed/internal/inspect"
+	"github.com/rxed/rxed/cmd/rxe/internal/inspect"
 )
 
 func init() { moreCommands = append(moreCommands, captureCommand) }

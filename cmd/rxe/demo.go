@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rxed/rxed/internal/demo"
+	"github.com/rxed/rxed/cmd/rxe/internal/demo"
 )
 
 func init() { moreCommands = append(moreCommands, demoCommand) }

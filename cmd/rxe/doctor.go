@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rxed/rxed/internal/doctor"
+	"github.com/rxed/rxed/cmd/rxe/internal/doctor"
 )
 
 func init() { moreCommands = append(moreCommands, doctorCommand) }

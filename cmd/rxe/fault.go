@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rxed/rxed/cmd/rxe/internal/inspect"
 	"github.com/rxed/rxed/internal/abi"
-	"github.com/rxed/rxed/internal/inspect"
 	"github.com/rxed/rxed/transport/ib"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rxed/rxed/internal/launch"
+	"github.com/rxed/rxed/cmd/rxe/internal/launch"
 )
 
 func init() { moreCommands = append(moreCommands, runCommand) }

@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"github.com/rxed/rxed/cmd/rxe/internal/top"
 	"github.com/rxed/rxed/internal/dial"
 	"github.com/rxed/rxed/internal/report"
-	"github.com/rxed/rxed/internal/top"
 )
 
 // minInterval spares the workers, which pause for each listing.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/rxed/rxed/bench"
 	"github.com/rxed/rxed/internal/netlab"
-	"github.com/rxed/rxed/internal/testhost"
+	"github.com/rxed/rxed/internal/test/testhost"
 )
 
 func TestMain(m *testing.M) { testhost.Main(m) }

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rxed/rxed/internal/abi"
-	"github.com/rxed/rxed/internal/soak/usage"
+	"github.com/rxed/rxed/internal/test/soak/usage"
 	"github.com/rxed/rxed/transport/ib"
 )
 

@@ -8,7 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/rxed/rxed/internal/daemon"
-	"github.com/rxed/rxed/internal/testhost/rig"
+	"github.com/rxed/rxed/internal/test/rig"
 )
 
 func TestStartRefusesABadConfig(t *testing.T) {

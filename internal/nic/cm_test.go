@@ -13,7 +13,7 @@ import (
 	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/link/fabric"
 	"github.com/rxed/rxed/internal/nic/runner"
-	"github.com/rxed/rxed/internal/testhost"
+	"github.com/rxed/rxed/internal/test/testhost"
 	"github.com/rxed/rxed/transport"
 )
 

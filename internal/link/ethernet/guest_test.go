@@ -14,7 +14,7 @@ import (
 
 	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/netlab"
-	"github.com/rxed/rxed/internal/testhost"
+	"github.com/rxed/rxed/internal/test/testhost"
 )
 
 // insideGuest names the variable that tells the test program that it runs in the guest.

@@ -15,7 +15,7 @@ import (
 
 	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/netlab"
-	"github.com/rxed/rxed/internal/testhost"
+	"github.com/rxed/rxed/internal/test/testhost"
 )
 
 func TestMain(m *testing.M) { testhost.Main(m) }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/rxed/rxed/bpf"
 	"github.com/rxed/rxed/internal/netlab"
-	"github.com/rxed/rxed/internal/testhost"
+	"github.com/rxed/rxed/internal/test/testhost"
 	"github.com/rxed/rxed/xdp"
 )
 

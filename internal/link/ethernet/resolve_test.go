@@ -13,7 +13,7 @@ import (
 
 	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/netlab"
-	"github.com/rxed/rxed/internal/testhost"
+	"github.com/rxed/rxed/internal/test/testhost"
 )
 
 func (n node) source(ip netip.Addr) link.Address {

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rxed/rxed/internal/testhost"
-	"github.com/rxed/rxed/internal/testhost/rig"
+	"github.com/rxed/rxed/internal/test/rig"
+	"github.com/rxed/rxed/internal/test/testhost"
 )
 
 var apidiff = flag.String("apidiff", "apidiff", "the `path` of golang.org/x/exp/cmd/apidiff")

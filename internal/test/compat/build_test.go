@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/rxed/rxed/internal/netlab"
-	"github.com/rxed/rxed/internal/testhost"
-	"github.com/rxed/rxed/internal/testhost/rig"
+	"github.com/rxed/rxed/internal/test/rig"
+	"github.com/rxed/rxed/internal/test/testhost"
 )
 
 // A build is a folder that scripts/compat has filled from one version of the project.

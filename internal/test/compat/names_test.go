@@ -14,8 +14,8 @@ import (
 	"testing"
 
 	"github.com/rxed/rxed/internal/netlab"
-	"github.com/rxed/rxed/internal/testhost"
-	"github.com/rxed/rxed/internal/testhost/rig"
+	"github.com/rxed/rxed/internal/test/rig"
+	"github.com/rxed/rxed/internal/test/testhost"
 )
 
 // compare observes both builds in the same way, and requires today's to show all that the release does.

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rxed/rxed/internal/testhost"
-	"github.com/rxed/rxed/internal/testhost/rig"
+	"github.com/rxed/rxed/internal/test/rig"
+	"github.com/rxed/rxed/internal/test/testhost"
 )
 
 // A change is an edit to a release's text, and the breaks that it must cause.

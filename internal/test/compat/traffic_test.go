@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/rxed/rxed/internal/netlab"
-	"github.com/rxed/rxed/internal/testhost"
-	"github.com/rxed/rxed/internal/testhost/rig"
+	"github.com/rxed/rxed/internal/test/rig"
+	"github.com/rxed/rxed/internal/test/testhost"
 )
 
 // rxeperf runs a build's rxeperf between two nodes, and returns what its client prints.

@@ -1,0 +1,74 @@
+package ops
+
+import (
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/rxed/rxed/bpf"
+	"github.com/rxed/rxed/internal/kernel"
+	"github.com/rxed/rxed/internal/netlab"
+	"github.com/rxed/rxed/internal/test/rig"
+	"github.com/rxed/rxed/internal/test/testhost"
+)
+
+// A finding is one element of "rxe doctor --json".
+type finding struct{ Check, Status, Detail, Remedy string }
+
+// expectDiagnosis compares the checks that are not OK, but for those of the machine itself.
+func (n *node) expectDiagnosis(t *testing.T, want string, user []string, flags ...string) {
+	t.Helper()
+	p := n.start(t, user, program(t, "rxe", "doctor", "--json"), flags)
+	status := p.Wait(t)
+	var got []string
+	for _, f := range parse[[]finding](t, p.Stdout()) {
+		if (f.Status == "ok") != (f.Remedy == "") {
+			t.Errorf("a remedy is missing or needless: %+v", f)
+		}
+		if f.Status != "ok" && !slices.Contains([]string{"kernel", "rdma_rxe"}, f.Check) {
+			got = append(got, f.Check+":"+f.Status)
+		}
+	}
+	if strings.Join(got, " ") != want || (status == 1) != strings.Contains(want, "fail") {
+		t.Errorf("got %v and exit status %d, want %s", got, status, want)
+	}
+}
+
+func TestDoctorFindsWhatIsWrongAndChangesNothing(t *testing.T) {
+	host, peer := testhost.Pair(t, jumbo)
+	n := newNode(t, host)
+	stranger := append([]string{"prlimit", "--memlock=65536"}, as(t, strangerID)...)
+	before := sh(t, host, "ip -details address")
+	n.expectDiagnosis(t, "daemon:warn", nil)
+	n.expectDiagnosis(t, "daemon:warn privileges:fail memlock:fail", stranger)
+	n.expectDiagnosis(t, "daemon:warn interface:fail interface:fail", nil, "--iface", "eth9,lo")
+	rig.Mentions(t, n.rxe(t, "doctor"), "eth0 driver", "veth", "locks 18 MiB", "remedy: start it")
+	if after := sh(t, host, "ip -details address"); after != before {
+		t.Errorf("the host was\n%sand is\n%s", before, after)
+	}
+
+	n.serve(t, program(t, "rxed", "--iface", netlab.Iface, "--group", fmt.Sprint(strangerID)))
+	n.expectDiagnosis(t, "", nil)
+	n.expectDiagnosis(t, "", stranger)
+	n.expectDiagnosis(t, "daemon:fail privileges:fail xdp:fail port:fail", append([]string{"prlimit", "--memlock=65536"},
+		as(t, memberID, "--clear-groups", "--inh-caps=+ipc_lock", "--ambient-caps=+ipc_lock")...))
+	n.rxed.Stop(t)
+
+	other := rig.Must(bpf.Load(1))(t)
+	defer other.Close()
+	host.Do(t, func() {
+		rig.Check(t, other.AttachGeneric(rig.Must(host.Netlink.LinkByName(netlab.Iface))(t).Attrs().Index))
+		squatter := rig.Must(net.ListenUDP("udp4", &net.UDPAddr{Port: 4791}))(t)
+		t.Cleanup(func() { _ = squatter.Close() })
+	})
+	sh(t, host, "ip link set eth0 mtu 1500")
+	sh(t, peer, "ip link set eth0 down")
+	n.expectDiagnosis(t, "daemon:warn interface:warn mtu:warn xdp:fail port:fail", nil)
+
+	if !kernel.Running().Before(6, 3) {
+		sh(t, host, "ip link add bridge0 mtu 300 type bridge")
+		n.expectDiagnosis(t, "daemon:warn interface:fail driver:warn mtu:fail port:fail", nil, "--iface", "bridge0")
+	}
+}

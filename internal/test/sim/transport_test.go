@@ -1,0 +1,70 @@
+package sim_test
+
+import (
+	"maps"
+	"testing"
+
+	"github.com/rxed/rxed/internal/test/sim"
+	"github.com/rxed/rxed/transport/ib"
+)
+
+// ownInbox returns the inbox of a QP that has a receive queue to itself.
+func (s *scenario) ownInbox(e *sim.Endpoint) []*inbox {
+	return []*inbox{s.newInbox(&e.Receives, e.Memory)}
+}
+
+func rcPair(s *scenario) {
+	a, b := s.addHost().NewEndpoint(ib.RC), s.addHost().NewEndpoint(ib.RC)
+	s.connect(a, b, s.ownInbox(a), s.ownInbox(b))
+}
+
+func clientsOfOneSRQ(s *scenario) {
+	server, srq := s.addHost(), new(sim.ReceiveQueue)
+	shared := []*inbox{s.newInbox(srq, &server.Memory)}
+	for range 2 + s.Rand.IntN(3) {
+		s.connect(s.addHost().NewEndpoint(ib.RC), server.NewEndpoint(ib.RC, sim.WithSRQ(srq)), nil, shared)
+	}
+}
+
+func initiatorsOfOneXRCDomain(s *scenario) {
+	client, server := s.addHost(), s.addHost()
+	domain := map[ib.SRQN]*sim.ReceiveQueue{}
+	var inboxes []*inbox
+	for n := range ib.SRQN(3) {
+		domain[n] = new(sim.ReceiveQueue)
+		inboxes = append(inboxes, s.newInbox(domain[n], &server.Memory))
+	}
+	for range 1 + s.Rand.IntN(3) {
+		s.connect(client.NewEndpoint(ib.XRCInitiator), server.NewEndpoint(ib.XRCTarget, sim.WithXRCDomain(domain)), nil, inboxes)
+	}
+}
+
+// checkScenarios also checks that the scenarios were hard enough to need each kind of recovery.
+func checkScenarios(t *testing.T, build func(*scenario)) {
+	t.Parallel()
+	sums := forSeeds(t, build)
+	t.Log(sums)
+	for _, name := range []string{
+		"duplicate_request", "rcvd_seq_err", "implied_nak_seq_err", "rcvd_rnr_err", "local_ack_timeout_err",
+		"kept_out_of_order", "drop_kept_evicted", "sent_probes", "go_back_n_fallbacks",
+	} {
+		if sums[name] == 0 && *onlySeed == 0 {
+			t.Errorf("no scenario caused a %s", name)
+		}
+	}
+}
+
+func TestRCDeliversExactlyOnceInOrder(t *testing.T)  { checkScenarios(t, rcPair) }
+func TestSRQDeliversExactlyOnceInOrder(t *testing.T) { checkScenarios(t, clientsOfOneSRQ) }
+func TestXRCDeliversExactlyOnceInOrder(t *testing.T) { checkScenarios(t, initiatorsOfOneXRCDomain) }
+
+func TestSeedReplaysExactly(t *testing.T) {
+	for seed := uint64(1); seed <= 5; seed++ {
+		a, b := newScenario(t, seed), newScenario(t, seed)
+		a.runWith(clientsOfOneSRQ)
+		b.runWith(clientsOfOneSRQ)
+		if a.Now() != b.Now() || a.Hosts[0].Down != b.Hosts[0].Down || !maps.Equal(a.streams[0].to.Counters(), b.streams[0].to.Counters()) {
+			t.Errorf("seed %d ran differently the second time", seed)
+		}
+	}
+}
