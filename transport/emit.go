@@ -46,6 +46,45 @@ func (r *requester) emitData(out *output, w *request, at seq, n int) []wire.Pack
 	return packets
 }
 
+// emitAlike follows a message of one packet, the last that was taken. It takes up to n more requests, and
+// sends them for as long as they have the same operation and one packet of data that is inline or has
+// been lent already. It returns their number. A request that is not so waits to start like any other.
+func (r *requester) emitAlike(out *output, n int) (sent int) {
+	qp, model := r.qp, &out.run[out.n-1]
+	op, mtu := r.ring.at(r.ring.tail-1).op, uint32(qp.attr.MTU)
+	packets := out.run[out.n:][:n]
+	for ; sent < len(packets); sent++ {
+		if r.ring.len() == len(r.ring.slots) { // This is spare, which the compiler does not inline.
+			r.ring.grow()
+		}
+		w := r.ring.at(r.ring.tail)
+		if !qp.cfg.Send.Next(&w.SendRequest) {
+			break
+		}
+		r.ring.tail++
+		var data []byte
+		switch {
+		case &operations[w.Op] != op, w.Malformed, w.Flags&ib.SendFence != 0:
+		case w.Flags&ib.SendInline == 0 && len(w.SGEs) == 1:
+			data = out.loan.part(w.SGEs[0].Key, w.SGEs[0].Addr, w.SGEs[0].Length)
+		case w.Flags&ib.SendInline != 0 && len(w.Inline) <= int(mtu):
+			data = r.fetch(out, w, 0, uint32(len(w.Inline)))
+		}
+		if uint(len(data)-1) >= uint(mtu) {
+			w.status, w.cause = w.vet(qp)
+			break
+		}
+		at, p := r.next+seq(sent), &packets[sent]
+		w.op, w.length, w.first, w.end, w.status, w.cause = op, uint32(len(data)), at, at+1, ib.StatusSuccess, ib.CauseNone
+		p.Opcode, p.AckReq, p.PKey, p.DestQP = model.Opcode, model.AckReq, model.PKey, model.DestQP
+		p.Solicited, p.PSN, p.SRQ = op.solicits && w.Flags&ib.SendSolicited != 0, at.psn(), w.SRQ&ib.Mask24
+		p.Addr, p.RKey, p.Length, p.Imm, p.Payload = w.RemoteAddr, w.RKey, uint32(len(data)), w.Imm, data
+	}
+	out.n, r.next, r.assigned = out.n+sent, r.next+seq(sent), r.assigned+seq(sent)
+	r.started, r.current = r.started+uint32(sent), r.current+uint32(sent)
+	return sent
+}
+
 // fetch returns some bytes of a request's data, or nil. Inline data is copied, since the request may
 // end, and its slot be used again, before the run does.
 func (r *requester) fetch(out *output, w *request, offset, size uint32) []byte {

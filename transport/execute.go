@@ -130,7 +130,11 @@ func (r *responder) executeWrites(run []wire.Packet) (int, fault) {
 		return 0, f
 	}
 	n := 1
-	for n < len(run) && len(p.Payload) > 0 && !p.Opcode.Is(wire.Imm) {
+	for len(p.Payload) > 0 && !p.Opcode.Is(wire.Imm) {
+		n += r.admitAlike(p, run[n:])
+		if n == len(run) {
+			break
+		}
 		open := wire.Write
 		if p.Opcode.Is(wire.Last) {
 			open = 0
@@ -174,30 +178,58 @@ func (r *responder) admitWrite(p *wire.Packet) fault {
 	return fault{}
 }
 
+// admitAlike admits the packets that come next after p and repeat it, as whole WRITEs or as the middle of
+// one. It returns their number.
+func (r *responder) admitAlike(p *wire.Packet, rest []wire.Packet) (n int) {
+	size, whole, xrc := uint32(len(p.Payload)), p.Opcode.Is(wire.Last), r.qp.service == wire.XRC
+	if whole != p.Opcode.Is(wire.First) {
+		return 0
+	}
+	if !whole { // The last packet must have a byte left.
+		rest = rest[:min(len(rest), int((r.target.Length-r.offset-1)/size))]
+	}
+	for ; n < len(rest); n++ {
+		q := &rest[n]
+		if q.Opcode != p.Opcode || q.PSN != p.PSN.Add(n+1) || q.PKey != p.PKey || len(q.Payload) != int(size) ||
+			whole && q.Length != size || xrc && q.SRQ != p.SRQ {
+			break
+		}
+	}
+	if !whole {
+		r.offset += uint32(n) * size
+	}
+	return n
+}
+
 // endPackets follows SEND or WRITE packets that were executed. Only the last can complete a receive.
 func (r *responder) endPackets(run []wire.Packet, kind wire.Traits) {
+	if len(run) == 0 {
+		return
+	}
+	messages := 0
 	for i := range run {
-		r.expected++
-		o := run[i].Opcode
-		if !o.Is(wire.Last) {
-			r.open = kind
-			continue
+		if o := run[i].Opcode; o.Is(wire.Last) {
+			messages++
+			if !o.Is(wire.First) {
+				r.longEnd = r.expected + seq(i+1)
+			}
 		}
-		if !o.Is(wire.First) {
-			r.longEnd = r.expected
-		}
-		r.endMessage()
-		if o.Is(wire.Send | wire.Imm) {
-			r.describeMessage(&run[i])
-			r.completeReceive()
-		}
+	}
+	r.expected += seq(len(run))
+	r.endMessages(messages)
+	switch last := &run[len(run)-1]; {
+	case !last.Opcode.Is(wire.Last):
+		r.open = kind
+	case last.Opcode.Is(wire.Send | wire.Imm):
+		r.describeMessage(last)
+		r.completeReceive()
 	}
 }
 
-// endMessage counts a new, valid message, whether or not it makes a completion (IBA C9-148).
-func (r *responder) endMessage() {
-	r.open, r.msn = 0, (r.msn+1)&ib.Mask24
-	r.qp.count(receivedMessages)
+// endMessages counts new, valid messages, whether or not they make completions (IBA C9-148).
+func (r *responder) endMessages(n int) {
+	r.open, r.msn = 0, (r.msn+ib.MSN(n))&ib.Mask24
+	r.qp.cfg.Counters.n[receivedMessages] += uint64(n)
 }
 
 // describeMessage starts the completion of a receive from the message's last packet.
@@ -252,7 +284,7 @@ func (r *responder) executeAnswered(p *wire.Packet) fault {
 	if !ok {
 		return faultRemoteKey
 	}
-	r.endMessage()
+	r.endMessages(1)
 	y.msn, r.expected = r.msn, y.end
 	r.replies.add(&y)
 	r.ack.clear() // The reply acknowledges all that came before it.

@@ -83,9 +83,9 @@ type Memory interface {
 // Memory that has them.
 type RunMemory interface {
 	Memory
-	// Lend returns the bytes of a range, which stay readable until the run has been encoded. If it
-	// returns nil, the QP calls Load.
-	Lend(key ib.Key, addr uint64, length uint32, need ib.Access) []byte
+	// Lend returns all the bytes that a key opens, and the address of the first. They stay readable
+	// until the run has been encoded. If it returns none, the QP calls Load.
+	Lend(key ib.Key, need ib.Access) (addr uint64, bytes []byte)
 	// Place stores payloads, none of them empty, one after another from addr on. The first packet of a
 	// WRITE starts anew, at the address and key that it names. A message's end is written last.
 	// Place returns how many payloads it has stored.

@@ -130,7 +130,7 @@ func (r *requester) allowance(now Time, room int) int {
 func (r *requester) transmitData(now Time, out *output, w *request) (more bool) {
 	from, asked := r.next, false
 	var unreadable *request
-	more = true
+	more, out.loan = true, loan{}
 	for left := r.allowance(now, out.room()); ; {
 		packets := r.emitData(out, w, r.next, min(left, int(w.end-r.next)))
 		if packets == nil {
@@ -143,7 +143,14 @@ func (r *requester) transmitData(now Time, out *output, w *request) (more bool) 
 			break
 		}
 		r.current++
-		if left == 0 {
+		if left > 0 && w.end-w.first == 1 && r.current == r.ring.tail && r.qp.attr.State == ib.StateRTS {
+			n := r.emitAlike(out, left)
+			if n > 0 && r.qp.reliable { // The packet before them may have been a resend, which is not timed.
+				r.congestion.startSample(now, r.next-seq(n), true)
+			}
+			left, more = left-n, n == left || r.current != r.ring.tail
+		}
+		if left == 0 || !more {
 			break
 		}
 		if r.current == r.started && !r.start() {

@@ -90,6 +90,7 @@ type output struct {
 	end     int // How many it may have when the present step is done.
 	staging []byte
 	staged  int
+	loan    loan // The latest that gather has had.
 }
 
 func (o *output) room() int { return o.end - o.n }

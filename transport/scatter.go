@@ -31,12 +31,30 @@ func seek(list []ib.SGE, offset uint32) ([]ib.SGE, uint32) {
 	return list, offset
 }
 
+// A loan is what [RunMemory.Lend] has given for a key.
+type loan struct {
+	key   ib.Key
+	addr  uint64
+	bytes []byte
+}
+
+// part returns n bytes at an address, or nil if they are not in the loan.
+func (l *loan) part(key ib.Key, addr uint64, n uint32) []byte {
+	at := addr - l.addr
+	if key != l.key || at > uint64(len(l.bytes)) || uint64(n) > uint64(len(l.bytes))-at {
+		return nil
+	}
+	return l.bytes[at : at+uint64(n)]
+}
+
 // gather returns n bytes of the message that a list describes, from offset on, or nil if they are out
 // of reach. n is not 0.
 func gather(out *output, m Memory, list []ib.SGE, offset, n uint32, need ib.Access) []byte {
 	list, offset = seek(list, offset)
 	if lender, ok := m.(RunMemory); ok && n <= list[0].Length-offset {
-		if b := lender.Lend(list[0].Key, list[0].Addr+uint64(offset), n, need); b != nil {
+		out.loan = loan{key: list[0].Key}
+		out.loan.addr, out.loan.bytes = lender.Lend(list[0].Key, need)
+		if b := out.loan.part(list[0].Key, list[0].Addr+uint64(offset), n); b != nil {
 			return b
 		}
 	}

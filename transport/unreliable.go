@@ -64,7 +64,7 @@ func (r *responder) handleUD(e *wire.Envelope, p *wire.Packet) {
 		r.fail(f)
 		return
 	}
-	r.endMessage()
+	r.endMessages(1)
 	r.describeMessage(p)
 	r.completion.SrcQP = p.SrcQP
 	if r.completion.Flags |= ib.WithGRH; e.IsIPv6() {

@@ -107,19 +107,20 @@ func (in *Inbox) Close() {
 }
 
 // Reserve implements [framing.Outlet].
-func (in *Inbox) Reserve(frames [][]byte, sizes []int) int {
+func (in *Inbox) Reserve(frames [][]byte, sizes []int) (n int) {
 	in.mu.Lock()
-	head := in.head.Load()
-	for i, size := range sizes {
-		if in.filled-head > inboxSize-maxRecord && !in.closed {
-			return i
-		}
-		record := in.record(in.filled)
-		binary.NativeEndian.PutUint16(record[:], uint16(size))
-		frames[i] = record[recordPrefix : recordPrefix+size]
-		in.filled += recordSize(size)
+	filled, head, frames := in.filled, in.head.Load(), frames[:len(sizes)]
+	if in.closed {
+		head = filled
 	}
-	return len(sizes)
+	for ; n < len(sizes) && filled-head <= inboxSize-maxRecord; n++ {
+		record, size := in.record(filled), sizes[n]
+		binary.NativeEndian.PutUint16(record[:], uint16(size))
+		frames[n] = record[recordPrefix:][:size]
+		filled += recordSize(size)
+	}
+	in.filled = filled
+	return n
 }
 
 // Commit implements [framing.Outlet].

@@ -73,9 +73,13 @@ func (t *arrival) gather(frames [][]byte) int {
 	if first.Opcode.Service() == wire.UD {
 		return 1
 	}
-	ipStart := offset(frames[0], e.IP)
+	ipStart, start := offset(frames[0], e.IP), offset(frames[0], e.Packet)
 	var next wire.Envelope
-	for n := 1; n < len(frames); n++ {
+	for n := 0; ; {
+		n += wire.DecodeAlike(t.packets[n:], frames[n:], start)
+		if n == len(frames) {
+			return n
+		}
 		p := &t.packets[n]
 		if !next.Split(frames[n]) || offset(frames[n], next.IP) != ipStart || !sameFlow(e.IP, next.IP) ||
 			!p.Decode(next.Packet) || p.DestQP != first.DestQP || p.Opcode.Service() != first.Opcode.Service() {
@@ -83,7 +87,6 @@ func (t *arrival) gather(frames [][]byte) int {
 		}
 		frames[n] = trim(frames[n], next.Packet)
 	}
-	return len(frames)
 }
 
 // sameFlow reports whether two IP headers have the same version, traffic class and addresses.

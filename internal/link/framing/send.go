@@ -17,11 +17,11 @@ const (
 // queued, so that timers run and QPs fail or recover as they would with a cable pulled.
 func (f *Framer) Send(q *Queue, path *link.Path, train []wire.Packet) (bytes int) {
 	state, route := f.state(), path.Route
-	sizes := f.sizes[:len(train)]
+	sizes, envelope := f.sizes[:len(train)], route.Size()+icrc.Size
 	for i := range train {
 		p := &train[i]
-		sizes[i] = route.Size() + p.Opcode.HeaderSize() + (len(p.Payload)+3)&^3 + icrc.Size
-		bytes += sizes[i]
+		size := envelope + p.Opcode.HeaderSize() + (len(p.Payload)+3)&^3
+		sizes[i], bytes = size, bytes+size
 	}
 	if !state.Up && !q.Internal {
 		f.linkDown.Add(uint64(len(train)))
@@ -47,15 +47,20 @@ func (f *Framer) Send(q *Queue, path *link.Path, train []wire.Packet) (bytes int
 // in the pass that makes its ICRC.
 func (f *Framer) fill(frames [][]byte, route *wire.Route, train []wire.Packet, withICRC bool) {
 	start, payloads := route.Size(), f.payloads[:len(frames)]
-	for i, frame := range frames {
+	for i := 0; i < len(frames); {
 		p := &train[i]
-		route.Wrap(frame, len(frame)-start-icrc.Size)
-		room, _ := p.Encode(frame[start:], len(p.Payload))
-		if withICRC && len(room)%4 == 0 {
-			payloads[i] = p.Payload
-		} else {
+		route.Wrap(frames[i], len(frames[i])-start-icrc.Size)
+		p.Encode(frames[i][start:], len(p.Payload))
+		end := i + wire.EncodeAlike(frames[i:], train[i:], start)
+		if withICRC && len(p.Payload)%4 == 0 {
+			for ; i < end; i++ {
+				payloads[i] = train[i].Payload
+			}
+			continue
+		}
+		for at := start + p.Opcode.HeaderSize(); i < end; i++ {
 			payloads[i] = nil
-			copy(room, p.Payload)
+			copy(frames[i][at:], train[i].Payload)
 		}
 	}
 	if withICRC {

@@ -46,20 +46,20 @@ func (v *View) update(key ib.Key, addr uint64, change func(uint64) uint64) (uint
 	}
 	c, at := v.copier, g.offset(addr)
 	// A page that is slow to come is waited for before the lock is taken.
-	if g.Process != nil && !c.alone && !g.Process.read(c.word[:], at) {
+	if g.process != nil && !c.alone && !g.process.read(c.word[:], at) {
 		return 0, false
 	}
 	lock := c.table.atomics.of(at)
 	lock.Lock()
 	defer lock.Unlock()
-	if g.Process != nil {
-		if !g.Process.read(c.word[:], at) {
+	if g.process != nil {
+		if !g.process.read(c.word[:], at) {
 			return 0, false
 		}
 		old := updateBytes(c.word[:], change)
-		return old, change(old) == old || g.Process.write(c.word[:], at)
+		return old, change(old) == old || g.process.write(c.word[:], at)
 	}
-	b := g.bytes(at, wordSize)
+	b := g.direct[addr-g.iova:][:wordSize]
 	if at%wordSize == 0 {
 		word := abi.At[atomic.Uint64](b)
 		for range maxContention {

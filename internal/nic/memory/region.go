@@ -18,14 +18,6 @@ type Backing struct {
 	Process *Process
 }
 
-// bytes returns memory that needs no system call.
-func (b *Backing) bytes(at uint64, n int) []byte {
-	if b.Mapping != nil {
-		return b.Mapping[at : at+uint64(n)]
-	}
-	return abi.BytesAt(at, n)
-}
-
 // A Spec describes a region.
 type Spec struct {
 	Backing
@@ -55,7 +47,16 @@ func (r *Region) newGrant(s Spec) (*grant, error) {
 	case s.Length > math.MaxUint64-max(s.Addr, s.IOVA), s.Mapping != nil && s.Addr+s.Length > uint64(len(s.Mapping)):
 		return nil, abi.Refuse(unix.EINVAL, "the region runs past the end of its memory; check address and length")
 	}
-	return &grant{access: s.Access, domain: s.Domain, iova: s.IOVA, length: s.Length, Backing: s.Backing, start: s.Addr, region: r}, nil
+	g := &grant{access: s.Access, domain: s.Domain, iova: s.IOVA, length: s.Length, start: s.Addr, region: r}
+	switch {
+	case s.Mapping != nil:
+		g.direct = s.Mapping[s.Addr : s.Addr+s.Length]
+	case s.Process != nil:
+		g.process = s.Process
+	default:
+		g.direct = abi.BytesAt(s.Addr, int(s.Length))
+	}
+	return g, nil
 }
 
 // Register makes a region, and returns it with its key.

@@ -31,8 +31,9 @@ type grant struct {
 	iova, length uint64
 	revoked      atomic.Bool
 
-	Backing
-	start uint64 // Where its first byte is in the backing.
+	direct  []byte   // Its bytes, unless they are in
+	process *Process // another process.
+	start   uint64   // The address of the first there, or its offset in a mapping.
 
 	region *Region // The region itself, or the one that the window is bound to; nil if it is not bound.
 	window *Window
@@ -44,7 +45,7 @@ func (g *grant) contains(addr, length uint64) bool {
 	return addr >= g.iova && length <= g.length && addr-g.iova <= g.length-length
 }
 
-// offset returns where an address is in the grant's backing.
+// offset returns where an address is in the grant's process or mapping.
 func (g *grant) offset(addr uint64) uint64 { return g.start + addr - g.iova }
 
 // A ShardSet has a bit for each shard.

@@ -48,23 +48,31 @@ var _ transport.RunMemory = (*View)(nil)
 // NewView returns a view for a QP of the copier's shard. Without a domain it opens nothing.
 func (c *Copier) NewView(domain *Domain) *View { return &View{copier: c, domain: domain} }
 
-// opens reports whether a grant, which may be nil, allows an access.
-func (g *grant) opens(key ib.Key, addr uint64, length int, need ib.Access) bool {
-	return g != nil && g.key == key && g.access&need == need && g.contains(addr, uint64(length)) && !g.revoked.Load()
+// gives reports whether a grant, which may be nil, is that of a key and gives a right.
+func (g *grant) gives(key ib.Key, need ib.Access) bool {
+	return g != nil && g.key == key && g.access&need == need && !g.revoked.Load()
 }
 
-// resolve returns the grant that allows an access, or nil.
-func (v *View) resolve(key ib.Key, addr uint64, length int, need ib.Access) *grant {
+// find returns the grant of a key, if that gives the view a right, or nil.
+func (v *View) find(key ib.Key, need ib.Access) *grant {
 	recent := &v.recent[min(need, 2)]
-	if (*recent).opens(key, addr, length, need) {
+	if (*recent).gives(key, need) {
 		return *recent
 	}
 	g := v.copier.table.find(key, v.domain, v.copier.shard)
-	if !g.opens(key, addr, length, need) || g.window != nil && (need&ib.AccessRemote == 0 || g.via != nil && g.via != v) {
+	if !g.gives(key, need) || g.window != nil && (need&ib.AccessRemote == 0 || g.via != nil && g.via != v) {
 		return nil
 	}
 	*recent = g
 	return g
+}
+
+// resolve returns the grant that allows an access, or nil.
+func (v *View) resolve(key ib.Key, addr uint64, length int, need ib.Access) *grant {
+	if g := v.find(key, need); g != nil && g.contains(addr, uint64(length)) {
+		return g
+	}
+	return nil
 }
 
 // Allows implements [transport.Memory].
@@ -73,15 +81,12 @@ func (v *View) Allows(key ib.Key, addr uint64, length uint32, need ib.Access) bo
 }
 
 // Lend implements [transport.RunMemory].
-func (v *View) Lend(key ib.Key, addr uint64, length uint32, need ib.Access) []byte {
-	g := v.recent[min(need, 2)]
-	if !g.opens(key, addr, int(length), need) { // This saves the call for most messages.
-		g = v.resolve(key, addr, int(length), need)
+func (v *View) Lend(key ib.Key, need ib.Access) (addr uint64, bytes []byte) {
+	g := v.find(key, need)
+	if g == nil || g.process != nil {
+		return 0, nil
 	}
-	if g == nil || g.Process != nil {
-		return nil
-	}
-	return g.bytes(g.offset(addr), int(length))
+	return g.iova, g.direct
 }
 
 // Load implements [transport.Memory].
@@ -89,10 +94,10 @@ func (v *View) Load(dst []byte, key ib.Key, addr uint64, need ib.Access, _ uint3
 	switch g := v.resolve(key, addr, len(dst), need); {
 	case g == nil:
 		return false
-	case g.Process != nil:
-		return g.Process.read(dst, g.offset(addr))
+	case g.process != nil:
+		return g.process.read(dst, g.offset(addr))
 	default:
-		copy(dst, g.bytes(g.offset(addr), len(dst)))
+		copy(dst, g.direct[addr-g.iova:])
 		return true
 	}
 }
@@ -104,10 +109,10 @@ func (v *View) Store(src []byte, key ib.Key, addr uint64, need ib.Access, more b
 		return false
 	}
 	v.copier.placed = v.copier.placed || !more
-	if g.Process != nil {
-		return g.Process.store(src, g.offset(addr), !more)
+	if g.process != nil {
+		return g.process.store(src, g.offset(addr), !more)
 	}
-	store(g.bytes(g.offset(addr), len(src)), src, !more)
+	store(g.direct[addr-g.iova:], src, !more)
 	return true
 }
 
@@ -125,44 +130,69 @@ func store(dst, src []byte, last bool) {
 
 // Place implements [transport.RunMemory].
 func (v *View) Place(run []wire.Packet, key ib.Key, addr uint64, need ib.Access) (n int) {
-	var g *grant
 	for n < len(run) {
-		p := &run[n]
-		if p.Opcode.Is(wire.Write) && p.Opcode.Is(wire.First) {
+		if p := &run[n]; startsWrite(p) {
 			key, addr = p.RKey, p.Addr
 		}
-		if g == nil || g.key != key || !g.contains(addr, uint64(len(p.Payload))) {
-			g = v.resolve(key, addr, len(p.Payload), need)
-		}
+		g := v.resolve(key, addr, len(run[n].Payload), need)
 		if g == nil {
 			break
 		}
-		packets, size := 1, len(p.Payload)
-		if g.Process == nil {
-			store(g.bytes(g.offset(addr), size), p.Payload, p.Opcode.Is(wire.Last))
+		var packets int
+		if g.process == nil {
+			packets, addr = g.place(run[n:], addr)
 		} else {
-			packets, size = v.copier.placeInProcess(g, run[n:], addr)
+			packets, addr = v.copier.placeInProcess(g, run[n:], addr)
 		}
 		if packets == 0 {
 			break
 		}
-		n, addr = n+packets, addr+uint64(size)
-		v.copier.placed = v.copier.placed || run[n-1].Opcode.Is(wire.Last)
+		n += packets
+	}
+	for i := n - 1; i >= 0 && !v.copier.placed; i-- {
+		v.copier.placed = run[i].Opcode.Is(wire.Last)
 	}
 	return n
 }
 
+func startsWrite(p *wire.Packet) bool { return p.Opcode.Is(wire.Write) && p.Opcode.Is(wire.First) }
+
+// place copies the first packets of a run for as long as they are for this grant. It returns their
+// number, and the address after the last.
+func (g *grant) place(run []wire.Packet, addr uint64) (n int, next uint64) {
+	memory, at := g.direct, addr-g.iova
+	opcode, starts, last := run[0].Opcode, startsWrite(&run[0]), run[0].Opcode.Is(wire.Last)
+	for ; n < len(run); n++ {
+		p := &run[n]
+		if p.Opcode != opcode {
+			opcode, starts, last = p.Opcode, startsWrite(p), p.Opcode.Is(wire.Last)
+		}
+		if starts {
+			if p.RKey != g.key {
+				break
+			}
+			at = p.Addr - g.iova
+		}
+		if at > uint64(len(memory)) || uint64(len(p.Payload)) > uint64(len(memory))-at {
+			break
+		}
+		store(memory[at:], p.Payload, last)
+		at += uint64(len(p.Payload))
+	}
+	return n, g.iova + at
+}
+
 // placeInProcess writes, with one system call and one more for a tail, the first packets of a run
-// that belong to one message and fit the grant. It returns their number and size, or zeros.
-func (c *Copier) placeInProcess(g *grant, run []wire.Packet, addr uint64) (packets, size int) {
+// that belong to one message and fit the grant. It returns their number, or 0, and the address after the last.
+func (c *Copier) placeInProcess(g *grant, run []wire.Packet, addr uint64) (packets int, next uint64) {
 	c.gathered = c.gathered[:0]
 	last := false
 	for !last && packets < len(run) && g.contains(addr, uint64(len(c.gathered)+len(run[packets].Payload))) {
 		c.gathered, last = append(c.gathered, run[packets].Payload...), run[packets].Opcode.Is(wire.Last)
 		packets++
 	}
-	if !g.Process.store(c.gathered, g.offset(addr), last) {
+	if !g.process.store(c.gathered, g.offset(addr), last) {
 		return 0, 0
 	}
-	return packets, len(c.gathered)
+	return packets, addr + uint64(len(c.gathered))
 }

@@ -74,7 +74,10 @@ func (v *View) Bind(r *transport.SendRequest) bool {
 		return false
 	}
 	next.region, next.access, next.length = region.region, to.Access&ib.AccessRemote, to.Length
-	next.Backing, next.start = region.Backing, region.offset(to.Addr)
+	next.process, next.start = region.process, region.offset(to.Addr)
+	if region.process == nil {
+		next.direct = region.direct[to.Addr-region.iova:][:to.Length]
+	}
 	if !zeroBased {
 		next.iova = to.Addr
 	}

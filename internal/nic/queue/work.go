@@ -17,11 +17,10 @@ type workQueue struct {
 	corrupt   bool   // The client's tail was impossible.
 }
 
-// next returns the slot of the oldest entry not yet taken, or nil.
-func (q *workQueue) next() []byte {
-	if q.taken == q.tail && q.refresh() == 0 {
-		return nil
-	}
+func (q *workQueue) empty() bool { return q.taken == q.tail && q.refresh() == 0 }
+
+// take returns the slot of the oldest entry not yet taken.
+func (q *workQueue) take() []byte {
 	q.taken++
 	return q.ring.Slot(q.taken - 1)
 }
@@ -69,10 +68,10 @@ func (q *workQueue) copySGEs(dst *[]ib.SGE, src []byte, n uint32) bool {
 
 // nextReceive takes a receive. Its slot is free from then on.
 func (q *workQueue) nextReceive(r *transport.ReceiveRequest) bool {
-	slot := q.next()
-	if slot == nil {
+	if q.empty() {
 		return false
 	}
+	slot := q.take()
 	e := *abi.At[abi.RecvEntry](slot)
 	r.ID, r.Malformed = e.ID, !q.copySGEs(&r.SGEs, slot[abi.RecvEntrySize:], e.Count)
 	q.freed++
@@ -93,21 +92,24 @@ func (q *sendQueue) Next(r *transport.SendRequest) bool {
 	if q.spent(q.pair) {
 		return false
 	}
-	slot := q.next()
-	if slot == nil {
+	if q.empty() {
 		if q.corrupt {
 			q.pair.touch()
 		}
 		return false
 	}
+	slot := q.take()
 	e, rest := abi.At[abi.SendEntry](slot), slot[abi.SendEntrySize:]
 	r.ID, r.Op, r.Flags, r.Imm = e.ID, e.Op, e.Flags, e.Imm
 	r.RemoteAddr, r.RKey, r.Operand, r.Compare = e.RemoteAddr, e.RKey, e.Operand, e.Compare
 	r.SRQ = ib.SRQN(e.Dest & ib.Mask24)
-	var ok bool
-	if n := uint32(e.Count); r.Flags&ib.SendInline == 0 {
+	ok := true
+	switch n := uint32(e.Count); {
+	case r.Flags&ib.SendInline == 0 && n == 1 && len(r.SGEs) == 1 && q.maxSGE > 0: // The usual case is not worth a call.
+		r.SGEs[0] = *abi.At[ib.SGE](rest)
+	case r.Flags&ib.SendInline == 0:
 		ok = q.copySGEs(&r.SGEs, rest, n)
-	} else {
+	default:
 		ok = n <= q.maxInline
 		r.SGEs, r.Inline = r.SGEs[:0], append(r.Inline[:0], rest[:min(n, q.maxInline)]...)
 	}
@@ -149,25 +151,28 @@ func (q *receiveQueue) Next(r *transport.ReceiveRequest) bool {
 
 func (q *receiveQueue) Complete(c *transport.Completion) { q.pair.complete(q.cq, c) }
 
-// MaxTakes is how many entries one batch takes from a queue, which is more than its frames can need.
+// MaxTakes is how many entries a queue may give anew in one batch, which is more than its frames can need.
 // Requests that are flushed or send nothing would otherwise keep a shard for seconds.
 const MaxTakes = 1024
 
-// A ration counts the entries that a queue has given in one batch.
+// A ration counts the entries that a queue may still give.
 type ration struct {
-	batch uint64
-	asked int
+	batch uint64 // One more than the number of the batch that gave the last share.
+	left  int
 }
 
 // spent reports whether the queue has had its share of this batch. Its QP then gets another turn.
 func (r *ration) spent(p *Pair) bool {
-	if r.batch != p.batch.number {
-		r.batch, r.asked = p.batch.number, 0
+	r.left--
+	return r.left < 0 && r.renew(p)
+}
+
+// renew gives a new share, unless the last one was given in this batch: then it returns true.
+func (r *ration) renew(p *Pair) (spent bool) {
+	if r.batch == p.batch.number+1 {
+		p.qp.Posted()
+		return true
 	}
-	r.asked++
-	if r.asked <= MaxTakes {
-		return false
-	}
-	p.qp.Posted()
-	return true
+	r.batch, r.left = p.batch.number+1, MaxTakes-1
+	return false
 }
