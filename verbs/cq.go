@@ -41,7 +41,6 @@ type CQ struct {
 	mapping []byte // Nil once it is closed.
 	ring    abi.Ring
 	head    uint32
-	stale   error // Set while the device is on a ring that could not be mapped.
 }
 
 // CreateCQ makes a queue for at least depth completions. It must have room for all that its QPs
@@ -63,38 +62,11 @@ func (cq *CQ) Depth() int {
 	return int(cq.ring.Slots)
 }
 
-// Resize changes the depth, and keeps the completions that wait. If this process cannot map the
-// new queue, polls and waits fail with that error until a Resize succeeds. Nothing is lost.
+// Resize changes the depth, and keeps the completions that wait.
 func (cq *CQ) Resize(depth int) error {
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
-	err := cq.resize(abi.ResizeCQ, depth, &cq.mapping, &cq.ring, &cq.stale)
-	if cq.stale != nil {
-		cq.waiters.wakeAll()
-	}
-	return cq.dev.wrap("resize CQ", err)
-}
-
-// resize moves a CQ or an SRQ, which the caller has locked, to the ring that the device makes.
-func (r *ref) resize(call abi.Call[abi.ResizeRequest, abi.QueueReply], depth int, mapping *[]byte, ring *abi.Ring, stale *error) error {
-	if *mapping == nil {
-		return ErrClosed
-	}
-	reply, fds, err := call.Exchange(r.dev.conn, abi.ResizeRequest{Handle: r.handle, Depth: count(depth)})
-	defer abi.CloseAll(fds...)
-	var moved []byte
-	if err == nil {
-		moved, err = abi.Map(fds[0], reply.Ring.End())
-	} else if reply.Handle == 0 {
-		return err // With a reply the device has moved, and only the descriptor is missing.
-	}
-	if err != nil {
-		*stale = fmt.Errorf("the queue is out of reach until it is resized again: %w", err)
-		return *stale
-	}
-	abi.Unmap(*mapping)
-	*mapping, *ring, *stale = moved, reply.Ring.In(moved), nil
-	return nil
+	return cq.dev.wrap("resize CQ", cq.resize(abi.ResizeCQ, depth, abi.MaxCQDepth, &cq.mapping, &cq.ring))
 }
 
 // Poll moves the oldest completions into the slice and returns their number, which may be 0.
@@ -105,9 +77,6 @@ func (cq *CQ) Poll(into []Completion) (int, error) {
 	defer cq.mu.Unlock()
 	if cq.mapping == nil {
 		return 0, ErrClosed
-	}
-	if cq.stale != nil {
-		return 0, cq.stale
 	}
 	waiting, err := cq.waiting()
 	if waiting == 0 && err == nil && cq.dev.giveWay() {

@@ -14,16 +14,18 @@ import (
 
 func TestMain(m *testing.M) { testhost.Main(m) }
 
-// withoutDescriptors runs f while this process can get no new descriptor.
-func withoutDescriptors(f func()) {
+// withNone runs f while this process can get no more of a resource.
+func withNone(resource int, f func()) {
 	var limit syscall.Rlimit
-	check(syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
-	check(syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Max: limit.Max}))
-	defer func() { check(syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit)) }()
+	check(syscall.Getrlimit(resource, &limit))
+	check(syscall.Setrlimit(resource, &syscall.Rlimit{Max: limit.Max}))
+	defer func() { check(syscall.Setrlimit(resource, &limit)) }()
 	f()
 }
 
-func TestQueuesThatCannotBeMappedSaySoAndRecover(t *testing.T) {
+func withoutDescriptors(f func()) { withNone(syscall.RLIMIT_NOFILE, f) }
+
+func TestAResizeThatCannotBeMappedChangesNothing(t *testing.T) {
 	daemon := rig.Daemon{Socket: rig.SocketPath(t)}
 	testhost.Local.Start(t, testhost.Build(t, "cmd/rxed"), "--loopback", "--socket", daemon.Socket).WaitFor(t, `\bready\b`)
 	s := newStation(t, daemon.Open(t))
@@ -31,27 +33,29 @@ func TestQueuesThatCannotBeMappedSaySoAndRecover(t *testing.T) {
 	qp := must(s.pd.CreateQP(verbs.QPConfig{SendCQ: s.cq, SRQ: srq}))
 	self := must(qp.Endpoint())
 	check(errors.Join(qp.Connect(self, self), srq.PostRecv(s.receive())))
-	waited := make(chan error)
-	go func() {
-		_, err := s.cq.Wait(t.Context(), make([]verbs.Completion, 1))
-		waited <- err
-	}()
-	testhost.Eventually(t, "the waiter to sleep", s.cq.IsArmed)
+	check(qp.PostSend(verbs.SendWR{Op: verbs.OpSend, Inline: []byte("before")}))
+	cqDepth, srqDepth := s.cq.Depth(), srq.Depth()
 
-	var cqErr, srqErr error
-	withoutDescriptors(func() { cqErr, srqErr = s.cq.Resize(8), srq.Resize(8) })
-	s.expectError(cqErr, syscall.EMFILE)
-	s.expectError(srqErr, syscall.EMFILE)
-	s.expectError(srq.PostRecv(s.receive()), syscall.EMFILE)
-	s.expectError(<-waited, syscall.EMFILE)
-	check(qp.PostSend(verbs.SendWR{Op: verbs.OpSend, Inline: []byte("meanwhile")}))
-	s.expectError(s.cq.Resize(abi.MaxCQDepth+1), verbs.ErrInvalid)
-	_, err := s.cq.Poll(make([]verbs.Completion, 1))
-	s.expectError(err, syscall.EMFILE)
-
-	check(errors.Join(s.cq.Resize(8), srq.Resize(8), srq.PostRecv(s.receive())))
+	withoutDescriptors(func() {
+		s.expectError(s.cq.Resize(8), syscall.EMFILE)
+		s.expectError(srq.Resize(8), syscall.EMFILE)
+		for _, depth := range []int{-1, 0, abi.MaxCQDepth + 1} {
+			s.expectError(s.cq.Resize(depth), verbs.ErrInvalid)
+			s.expectError(srq.Resize(depth), verbs.ErrInvalid)
+		}
+	})
+	if s.cq.Depth() != cqDepth || srq.Depth() != srqDepth {
+		t.Errorf("the depths went from %d and %d to %d and %d", cqDepth, srqDepth, s.cq.Depth(), srq.Depth())
+	}
+	s.expectMessage(0, "before")
+	check(errors.Join(srq.PostRecv(s.receive()), qp.PostSend(verbs.SendWR{Op: verbs.OpSend, Inline: []byte("meanwhile")})))
 	s.expectMessage(0, "meanwhile")
-	check(qp.PostSend(verbs.SendWR{Op: verbs.OpSend, Inline: []byte("afterwards")}))
+
+	// The daemon makes the rings of a process that may have no file of their size.
+	check(srq.PostRecv(s.receive()))
+	var err error
+	withNone(syscall.RLIMIT_FSIZE, func() { err = errors.Join(s.cq.Resize(8), srq.Resize(8)) })
+	check(errors.Join(err, qp.PostSend(verbs.SendWR{Op: verbs.OpSend, Inline: []byte("afterwards")})))
 	s.expectMessage(0, "afterwards")
 }
 
@@ -74,13 +78,4 @@ func TestCreateWithoutDescriptorsLeavesNoObject(t *testing.T) {
 		}
 		check(create())
 	}
-}
-
-// A daemon in this process is the first to run out, and then it has not moved the queue.
-func TestResizeThatTheDaemonRefusesChangesNothing(t *testing.T) {
-	s := newStation(t, rig.Loopback(t, 1).Open(t))
-	var err error
-	withoutDescriptors(func() { err = s.cq.Resize(8) })
-	s.expectError(err, syscall.EMFILE)
-	must(s.cq.Poll(make([]verbs.Completion, 1)))
 }

@@ -23,7 +23,6 @@ type SRQ struct {
 	number  SRQN
 	mapping []byte
 	queue   workQueue
-	stale   error // As in a CQ. The queue's lock guards it.
 }
 
 // CreateSRQ makes a shared receive queue.
@@ -61,7 +60,7 @@ func (s *SRQ) PostRecv(requests ...RecvWR) error {
 	q := &s.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if err := cmp.Or(q.usable(s.dev), s.stale); err != nil {
+	if err := q.usable(s.dev); err != nil {
 		return err
 	}
 	return q.putReceives(requests)
@@ -73,13 +72,12 @@ func (s *SRQ) Arm(limit int) error {
 	return s.explain("arm SRQ", err)
 }
 
-// Resize changes the depth, and keeps the receives that are posted. If this process cannot map the
-// new queue, posts fail with that error until a Resize succeeds. Nothing is lost.
+// Resize changes the depth, and keeps the receives that are posted.
 func (s *SRQ) Resize(depth int) error {
 	q := &s.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	err := s.resize(abi.ResizeSRQ, depth, &s.mapping, &q.ring, &s.stale)
+	err := s.resize(abi.ResizeSRQ, depth, abi.MaxQueueDepth, &s.mapping, &q.ring)
 	if err == nil {
 		q.head = q.ring.Head.Load()
 	}

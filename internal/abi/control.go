@@ -29,14 +29,14 @@ var (
 	RegisterMR   = define[MRRequest, KeyReply](9, "RegisterMR")
 	ReregisterMR = define[ReregisterRequest, KeyReply](10, "ReregisterMR")
 	AllocMW      = define[MWRequest, KeyReply](11, "AllocMW")
-	// CreateCQ and ResizeCQ return the ring's memory. The client does not poll during a resize.
+	// CreateCQ returns the ring's memory, and ResizeCQ takes it. The client does not poll during a resize.
 	CreateCQ = define[CQRequest, QueueReply](12, "CreateCQ")
 	ResizeCQ = define[ResizeRequest, QueueReply](13, "ResizeCQ")
 	// CreateQP returns the memory of the two rings, except for an XRC target.
 	CreateQP = define[QPRequest, QPReply](14, "CreateQP")
 	ModifyQP = define[ModifyRequest, Empty](15, "ModifyQP")
 	QueryQP  = define[Object, QPAttr](16, "QueryQP")
-	// CreateSRQ and ResizeSRQ return the ring's memory. The client does not post during a resize.
+	// CreateSRQ returns the ring's memory, and ResizeSRQ takes it. The client does not post during a resize.
 	CreateSRQ = define[SRQRequest, QueueReply](17, "CreateSRQ")
 	ResizeSRQ = define[ResizeRequest, QueueReply](18, "ResizeSRQ")
 	ArmSRQ    = define[SRQLimit, Empty](19, "ArmSRQ")
@@ -166,6 +166,10 @@ type CQRequest struct {
 }
 
 // ResizeRequest gives a CQ or an SRQ a new ring, to which its entries and indices move.
+//
+// The ring is at offset 0, with the old stride and the depth rounded up to a power of two. It is in a
+// memfd of exactly its size, sealed against shrinking, which the client has mapped and passes.
+// If the client passes none, or the daemon is too old to take one, the reply brings the ring's memory.
 type ResizeRequest struct {
 	Handle Handle
 	Depth  uint32

@@ -1,6 +1,7 @@
 package abi
 
 import (
+	"math/bits"
 	"sync/atomic"
 
 	"github.com/rxed/rxed/transport/ib"
@@ -100,6 +101,11 @@ type Ring struct {
 func (l RingLayout) In(mapping []byte) Ring {
 	b := mapping[l.Offset:l.End()]
 	return Ring{At[RingHeader](b), l.Slots, l.Stride, b[RingHeaderSize:]}
+}
+
+// Resized returns the layout that a CQ or an SRQ has after a resize to a valid depth.
+func (r *Ring) Resized(depth uint32) RingLayout {
+	return RingLayout{Slots: 1 << bits.Len32(depth-1), Stride: r.stride}
 }
 
 // Slot returns the bytes of entry i.

@@ -84,6 +84,16 @@ func TestReleasedClientsOnTodaysDaemon(t *testing.T) {
 	})
 }
 
+// Both clients resize their queues, whose memory a released daemon makes itself.
+func TestTodaysClientsOnReleasedDaemon(t *testing.T) {
+	h, _ := testhost.Pair(t, netlab.Wire{})
+	n := release.serve(t, h, onEthernet)
+	t.Run("Go", func(t *testing.T) { converse(t, "verbs", side{n, today}, side{n, today}, n.IPv4) })
+	t.Run("C", func(t *testing.T) {
+		n.start(t, today, "rxe", "run", today.path("c-client"), n.IPv4.String()).Success(t)
+	})
+}
+
 func TestReleasedDaemonAsPeer(t *testing.T) {
 	for _, loss := range []string{"0", "2%"} {
 		t.Run("loss "+loss, func(t *testing.T) {

@@ -18,7 +18,7 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int depth, void *cq_co
 	struct rxed_queue_reply reply = {0};
 	int fd;
 	if (rxed_create_cq(conn_of(context), &request, &reply, RECEIVE_FD(&fd)) ||
-	    move_ring(&cq->mapping, &cq->ring, fd, &reply.ring) || add_source(context, &cq->source, reply.handle, cq))
+	    map_ring(&cq->mapping, &cq->ring, fd, &reply.ring) || add_source(context, &cq->source, reply.handle, cq))
 		return abandon(context, reply.handle, &cq->mapping, cq);
 	cq->verbs = (struct ibv_cq){.context = context,
 	                            .channel = channel,
@@ -50,16 +50,10 @@ int ibv_resize_cq(struct ibv_cq *verbs, int depth)
 {
 	struct cq *cq = (struct cq *)verbs;
 	struct rxed_resize_request request = {verbs->handle, depth};
-	struct rxed_queue_reply reply = {0};
-	int fd = -1;
 	lock_queue(verbs->context, &cq->lock);
 	lock_queue(verbs->context, &cq->arming);
-	int error = cq->departed.incomplete
-	                    ? rxed_refuse(EIO, "memory ran out while the CQ was out of reach; destroy it")
-	                    : rxed_resize_cq(conn_of(verbs->context), &request, &reply, RECEIVE_FD(&fd));
-	error = follow_resize(&cq->mapping, &cq->ring, error, fd, &reply);
-	if (!error)
-		discard_departed(cq);
+	int error = resize_ring(conn_of(verbs->context), rxed_resize_cq, request, RXED_MAX_CQ_DEPTH, &cq->mapping,
+	                        &cq->ring);
 	verbs->cqe = cq->ring.slots;
 	unlock_queue(verbs->context, &cq->arming);
 	unlock_queue(verbs->context, &cq->lock);
@@ -72,7 +66,8 @@ int ibv_destroy_cq(struct ibv_cq *verbs)
 	if (destroy_source(verbs->context, &cq->source))
 		return errno;
 	unmap_shared(&cq->mapping);
-	forget_discards(cq);
+	if (!conn_of(verbs->context)->inherited) // The fork may have come in the middle of a change.
+		backlog_clear(&cq->backlog);
 	free(cq);
 	return 0;
 }

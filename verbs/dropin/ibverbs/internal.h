@@ -68,12 +68,6 @@ struct event_source {
 	pthread_cond_t acknowledged;
 };
 
-// The QPs that were reset or destroyed while a CQ's ring was stale, and so still have completions in it.
-struct departed {
-	void *qpns;      // A search tree.
-	bool incomplete; // There was no memory to note one, so the queue must never be polled again.
-};
-
 // Completions that have been moved out of a CQ's ring, and are older than those in it.
 struct backlog {
 	uint32_t count; // Without those that were dropped.
@@ -100,7 +94,6 @@ struct cq {
 	int64_t next_check;           // When an idle queue asks whether the daemon is alive; 0 while it is busy.
 	struct rxed_cq_entry current; // Between ibv_start_poll and ibv_end_poll.
 	uint64_t wallclock;           // The stamp of the current one, or 0 until it is asked for.
-	struct departed departed;     // A change takes both locks, so either one is enough to read it.
 };
 
 // The requests between ibv_wr_start and ibv_wr_complete.
@@ -214,9 +207,6 @@ struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_a
 
 // discard.c
 void discard_completions(const struct ibv_qp *qp);
-void discard_departed(struct cq *cq);
-int check_discarded(const struct ibv_qp *qp);
-void forget_discards(struct cq *cq);
 
 // doorbell.c
 int open_doorbells(struct doorbells *doorbells, uint32_t workers, const int *fds);
@@ -285,9 +275,11 @@ size_t ring_end(const struct rxed_ring_layout *layout);
 struct ring ring_in(const struct mapping *mapping, const struct rxed_ring_layout *layout);
 int map_shared(struct mapping *mapping, int fd, size_t size);
 void unmap_shared(struct mapping *mapping);
-int move_ring(struct mapping *mapping, struct ring *ring, int fd, const struct rxed_ring_layout *layout);
-int follow_resize(struct mapping *mapping, struct ring *ring, int error, int fd, const struct rxed_queue_reply *reply);
-int refuse_stale(void);
+int map_ring(struct mapping *mapping, struct ring *ring, int fd, const struct rxed_ring_layout *layout);
+typedef int resize_call(struct rxed_conn *, const struct rxed_resize_request *, struct rxed_queue_reply *,
+                        struct rxed_fds *);
+int resize_ring(struct rxed_conn *conn, resize_call *call, struct rxed_resize_request request, uint32_t max_depth,
+                struct mapping *mapping, struct ring *ring);
 void *abandon(struct ibv_context *context, uint32_t handle, struct mapping *mapping, void *object);
 
 // srq.c

@@ -58,8 +58,6 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
 	if (mask & (IBV_QP_ALT_PATH | IBV_QP_CAP | IBV_QP_RATE_LIMIT))
 		return rxed_refuse(EOPNOTSUPP, "a QP has no alternate path or rate limit, and cannot be resized");
-	if (mask & IBV_QP_STATE && attr->qp_state != IBV_QPS_RESET && check_discarded(qp))
-		return errno;
 	struct rxed_modify_request request = {.qp = qp->handle, .mask = mask, .attr = to_device(attr)};
 	if ((mask & IBV_QP_AV && path_from_attr(&request.attr.path, &attr->ah_attr)) ||
 	    rxed_modify_qp(conn_of(qp->context), &request, NULL))

@@ -6,11 +6,10 @@
 // How long a queue stays empty before a poll asks whether the daemon is alive, in nanoseconds.
 #define PATIENCE 100000000
 
-// Returns how many completions there were when the tail was last read. None can be taken while the ring
-// is stale: the device has copied it to the new one.
+// Returns how many completions there were when the tail was last read.
 static uint32_t waiting(const struct cq *cq)
 {
-	return cq->ring.stale ? 0 : cq->backlog.count + (cq->tail - cq->head);
+	return cq->backlog.count + (cq->tail - cq->head);
 }
 
 // Takes the oldest of those that wait.
@@ -39,8 +38,6 @@ bool refresh_tail(struct cq *cq)
 // Looks for new completions. It returns 0 if any wait, ENOENT if some may yet come, or else why none will.
 static int look(struct cq *cq, struct context *context)
 {
-	if (cq->ring.stale)
-		return refuse_stale();
 	bool overflowed = load_state(&cq->ring); // The device sets it after the last tail.
 	if (!refresh_tail(cq))
 		return rxed_refuse(EIO, "the CQ's memory has been overwritten; look for a stray pointer");
@@ -136,11 +133,10 @@ int req_notify_cq(struct ibv_cq *verbs, int solicited_only)
 	if (!verbs->channel) // The event would have nowhere to go.
 		return 0;
 	pthread_mutex_lock(&cq->arming);
-	int error = cq->ring.stale ? refuse_stale() : 0;
 	arm_ring(&cq->ring, solicited_only);
 	pthread_mutex_unlock(&cq->arming);
 	atomic_thread_fence(memory_order_seq_cst); // The program's next poll comes after the request.
-	return error;
+	return 0;
 }
 
 static int next_poll(struct ibv_cq_ex *verbs)

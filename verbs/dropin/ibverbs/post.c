@@ -16,8 +16,6 @@ static int check_room(struct ibv_context *verbs, struct work_queue *queue, uint3
 	if (!queue->ring.shared)
 		return rxed_refuse(EINVAL,
 		                   "the QP has no such queue; post receives to its SRQ, and sends to an XRC initiator");
-	if (queue->ring.stale)
-		return refuse_stale();
 	uint32_t index = queue->tail + earlier;
 	if (index - queue->head >= queue->ring.slots)
 		queue->head = load_head(&queue->ring);

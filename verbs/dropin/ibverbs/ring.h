@@ -9,7 +9,6 @@
 struct ring {
 	void *shared; // The header and the slots. NULL if there is no such ring.
 	uint32_t slots, stride;
-	bool stale; // A resize has moved the device to a ring that could not be mapped.
 };
 
 enum { RING_HEADER_SIZE = sizeof(struct rxed_ring_header) };

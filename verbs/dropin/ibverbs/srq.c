@@ -30,7 +30,7 @@ struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq_init_a
 	struct rxed_queue_reply reply = {0};
 	int fd;
 	if (rxed_create_srq(conn_of(context), &request, &reply, RECEIVE_FD(&fd)) ||
-	    move_ring(&srq->mapping, &srq->queue.ring, fd, &reply.ring) ||
+	    map_ring(&srq->mapping, &srq->queue.ring, fd, &reply.ring) ||
 	    add_source(context, &srq->source, reply.handle, srq))
 		return abandon(context, reply.handle, &srq->mapping, srq);
 	srq->verbs = (struct ibv_srq){
@@ -61,11 +61,9 @@ static int resize(struct srq *srq, uint32_t *depth)
 {
 	struct work_queue *queue = &srq->queue;
 	struct rxed_resize_request request = {srq->verbs.handle, *depth};
-	struct rxed_queue_reply reply = {0};
-	int fd = -1;
 	lock_queue(srq->verbs.context, &queue->lock);
-	int error = rxed_resize_srq(conn_of(srq->verbs.context), &request, &reply, RECEIVE_FD(&fd));
-	error = follow_resize(&srq->mapping, &queue->ring, error, fd, &reply);
+	int error = resize_ring(conn_of(srq->verbs.context), rxed_resize_srq, request, RXED_MAX_QUEUE_DEPTH,
+	                        &srq->mapping, &queue->ring);
 	if (!error) {
 		queue->head = load_head(&queue->ring);
 		*depth = queue->ring.slots;

@@ -62,7 +62,7 @@ func runChecks(t *testing.T, n node, checks string) {
 		"channel_waits", "async_events", "shared_target", "missing_verbs", "rejection", "destroy_during_event",
 		"arm_within_poll",
 		"fork_within_poll", "fork_within_batch", "fork_during_events",
-		"unmappable_resize", "discard_while_unmapped", "discards_keep_order_and_room",
+		"unmappable_resize", "discard_after_failed_resize", "resize_beyond_file_size", "discards_keep_order_and_room",
 		"bind_names_window", "extended_bind_names_window", "wallclock_stamps", "impossible_tail",
 	} {
 		t.Run(name, func(t *testing.T) { n.Start(t, checks, name).Success(t) })

@@ -60,6 +60,42 @@ func TestDescriptorsOfTheWrongKindAreRefusedAndClosed(t *testing.T) {
 	d.awaitUsage(t, before)
 }
 
+func TestAResizeIntoTheWrongMemoryChangesNothing(t *testing.T) {
+	const depth = 7
+	d := loopback(t)
+	c := d.raw(t, alice)
+	q, _ := c.loop(ib.RC, 2)
+	srq := call(c, abi.CreateSRQ, abi.SRQRequest{PD: c.pd, Depth: 2, SGE: 3}) // Its stride is that of a CQ.
+	layout := q.cq.Resized(depth)
+	size := int64(layout.End())
+	before := d.usage(t)
+	for name, wrong := range map[string]struct {
+		fd    int
+		errno unix.Errno
+	}{
+		"short":     {memfd(t, size-1, unix.F_SEAL_SHRINK), unix.EINVAL},
+		"long":      {memfd(t, size+1, unix.F_SEAL_SHRINK), unix.EINVAL},
+		"unsealed":  {memfd(t, size, 0), unix.EINVAL},
+		"read-only": {memfd(t, size, unix.F_SEAL_SHRINK|unix.F_SEAL_WRITE), unix.EPERM},
+		"socket":    {c.events, unix.EINVAL},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rig.Refused(t, rig.Err(abi.ResizeCQ.Do(c.Conn, abi.ResizeRequest{Handle: q.cq.handle, Depth: depth}, wrong.fd)), wrong.errno)
+			rig.Refused(t, rig.Err(abi.ResizeSRQ.Do(c.Conn, abi.ResizeRequest{Handle: srq.Handle, Depth: depth}, wrong.fd)), wrong.errno)
+		})
+	}
+	q.do(abi.SendEntry{Op: ib.OpWrite}, ib.SGE{}, ib.StatusSuccess)
+	d.awaitUsage(t, before)
+
+	right := memfd(t, size, unix.F_SEAL_SHRINK)
+	reply, fds, err := abi.ResizeCQ.Exchange(c.Conn, abi.ResizeRequest{Handle: q.cq.handle, Depth: depth}, right)
+	if err != nil || reply.Ring != layout || len(fds) > 0 {
+		t.Fatalf("got %+v, the descriptors %v and %v, want only %+v", reply.Ring, fds, err, layout)
+	}
+	q.cq.Ring = layout.In(c.mapped(right, layout.End()))
+	q.do(abi.SendEntry{Op: ib.OpWrite}, ib.SGE{}, ib.StatusSuccess)
+}
+
 func TestHolesPunchedUnderTrafficHarmNobodyElse(t *testing.T) {
 	d := loopback(t)
 	n, c := newNeighbour(t, d, d), d.raw(t, alice)
