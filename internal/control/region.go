@@ -16,7 +16,7 @@ type pd struct {
 func (*pd) release(*session) error { return nil }
 
 func (s *session) allocPD(abi.Empty) (abi.Object, error) {
-	p := &pd{}
+	p := &pd{domain: memory.Domain{User: s.creds.Uid}}
 	err := s.create(p, resourcePDs, 0, func() error { return nil })
 	return abi.Object{Handle: p.handle}, err
 }

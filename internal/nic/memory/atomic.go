@@ -2,25 +2,14 @@ package memory
 
 import (
 	"encoding/binary"
-	"sync"
 	"sync/atomic"
 
 	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/transport/ib"
 )
 
-const (
-	wordSize = 8
-	pageSize = 4096 // The smallest that there is.
-	// maxContention bounds the attempts to update a word that the client keeps changing.
-	maxContention = 1000
-)
-
-// atomicLocks order the atomic operations of a device's shards. A word has the same offset in its page
-// in every process that maps it, so that offset picks its lock.
-type atomicLocks [pageSize / wordSize]sync.Mutex
-
-func (l *atomicLocks) of(at uint64) *sync.Mutex { return &l[at%pageSize/wordSize] }
+// maxContention bounds the attempts to update a word that the client keeps changing.
+const maxContention = 1000
 
 // CompareSwap implements [transport.Memory].
 func (v *View) CompareSwap(key ib.Key, addr, compare, swap uint64) (uint64, bool) {
@@ -49,9 +38,11 @@ func (v *View) update(key ib.Key, addr uint64, change func(uint64) uint64) (uint
 	if g.process != nil && !c.alone && !g.process.read(c.word[:], at) {
 		return 0, false
 	}
-	lock := c.table.atomics.of(at)
-	lock.Lock()
-	defer lock.Unlock()
+	if !c.alone {
+		word := c.table.atomics.of(at)
+		word.lock(g.domain.User)
+		defer word.unlock(g.domain.User)
+	}
 	if g.process != nil {
 		if !g.process.read(c.word[:], at) {
 			return 0, false

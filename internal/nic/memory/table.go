@@ -14,8 +14,8 @@ import (
 	"github.com/rxed/rxed/transport/ib"
 )
 
-// A Domain is a protection domain. It is nothing but an identity.
-type Domain struct{ _ byte }
+// A Domain is a protection domain. Its address is its identity.
+type Domain struct{ User uint32 }
 
 // A keyIndex is a key without its tag.
 type keyIndex uint32
@@ -61,7 +61,7 @@ func (u *usage) Users() ShardSet { return ShardSet(u.shards.Load()) }
 // A Table holds the grants of a device.
 type Table struct {
 	random  func() uint32
-	atomics atomicLocks
+	atomics wordLocks
 
 	mu     sync.RWMutex // It also guards the regions, and the windows that each view has bound.
 	grants map[keyIndex]*grant

@@ -17,7 +17,12 @@ import (
 	"github.com/rxed/rxed/internal/test/testhost"
 )
 
-func TestMain(m *testing.M) { testhost.Main(m) }
+func TestMain(m *testing.M) {
+	if os.Getenv(mapperVariable) != "" {
+		beMapper()
+	}
+	testhost.Main(m)
+}
 
 // A user is a user ID, which needs no account. Neighbours are root, like the test itself.
 type user uintptr
@@ -35,16 +40,16 @@ type daemon struct {
 }
 
 // loopback starts a daemon without a wire. Its one worker is shared by all clients.
-func loopback(t *testing.T) daemon { return start(t, testhost.NewHost(t), 16384, "--loopback") }
+func loopback(t testing.TB) daemon { return start(t, testhost.NewHost(t), 16384, "--loopback") }
 
 // start starts a daemon with a limit on open files, and requires it to last until the test ends.
-func start(t *testing.T, h testhost.Host, files int, flags ...string) daemon {
+func start(t testing.TB, h testhost.Host, files int, flags ...string) daemon {
 	t.Helper()
 	return startProgram(t, h, fmt.Sprint("--nofile=", files), testhost.Build(t, "cmd/rxed"), flags...)
 }
 
 // startProgram is start with any option of prlimit, and any build of rxed.
-func startProgram(t *testing.T, h testhost.Host, limit, program string, flags ...string) daemon {
+func startProgram(t testing.TB, h testhost.Host, limit, program string, flags ...string) daemon {
 	t.Helper()
 	testhost.NeedTool(t, "prlimit")
 	socket := rig.SocketPath(t)
@@ -76,7 +81,7 @@ func as(u user, f func()) {
 }
 
 // dial returns a connection of the user's that has said hello.
-func (d daemon) dial(t *testing.T, u user) (conn *abi.Conn, err error) {
+func (d daemon) dial(t testing.TB, u user) (conn *abi.Conn, err error) {
 	as(u, func() { conn, _, err = dial.Connect(dial.Options{Socket: d.Socket}) })
 	if err == nil {
 		t.Cleanup(func() { _ = conn.Close() })
@@ -84,13 +89,13 @@ func (d daemon) dial(t *testing.T, u user) (conn *abi.Conn, err error) {
 	return conn, err
 }
 
-func (d daemon) usage(t *testing.T) usage.Usage {
+func (d daemon) usage(t testing.TB) usage.Usage {
 	t.Helper()
 	return rig.Must(usage.Of(d.PID()))(t)
 }
 
 // awaitUsage waits until the daemon has given back what it took since an earlier measurement.
-func (d daemon) awaitUsage(t *testing.T, before usage.Usage) {
+func (d daemon) awaitUsage(t testing.TB, before usage.Usage) {
 	t.Helper()
 	testhost.Eventually(t, "the daemon to free its descriptors and mappings", func() bool {
 		now := d.usage(t)
@@ -101,7 +106,7 @@ func (d daemon) awaitUsage(t *testing.T, before usage.Usage) {
 // A neighbour is a client that behaves.
 type neighbour struct{ a, b *rig.End }
 
-func newNeighbour(t *testing.T, here, there daemon) neighbour {
+func newNeighbour(t testing.TB, here, there daemon) neighbour {
 	t.Helper()
 	a, b := rig.Connected(t, here.Open(t), there.Open(t), rig.Options{})
 	return neighbour{a, b}

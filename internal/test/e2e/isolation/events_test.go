@@ -15,7 +15,7 @@ import (
 )
 
 // nextMessage waits for a message on an event channel.
-func nextMessage(t *testing.T, channel int) []byte {
+func nextMessage(t testing.TB, channel int) []byte {
 	t.Helper()
 	message := make([]byte, 512)
 	for {

@@ -32,7 +32,7 @@ func makeXRCD(c *raw) (abi.Handle, error) {
 }
 
 // regionMaker registers the same memory again and again. None of it is ever touched.
-func regionMaker(t *testing.T, size int) maker {
+func regionMaker(t testing.TB, size int) maker {
 	fd, mapping, err := abi.NewMemory("test", size)
 	rig.Check(t, err)
 	t.Cleanup(func() { abi.CloseAll(fd); abi.Unmap(mapping) })

@@ -20,7 +20,7 @@ const (
 // A raw is a client that speaks the ABI itself, and so can do what the library would refuse to.
 type raw struct {
 	*abi.Conn
-	t   *testing.T
+	t   testing.TB
 	gid abi.GID
 	pd  abi.Handle
 
@@ -30,7 +30,7 @@ type raw struct {
 	bells          []abi.Doorbell
 }
 
-func (d daemon) raw(t *testing.T, u user) *raw {
+func (d daemon) raw(t testing.TB, u user) *raw {
 	t.Helper()
 	c := &raw{Conn: rig.Must(d.dial(t, u))(t), t: t}
 	c.gid = rig.Must(abi.QueryDevice.Do(c.Conn, abi.DeviceRequest{}))(t).GIDs[ipv4Index].GID
@@ -86,7 +86,7 @@ func (c *raw) region() region {
 // A rawCQ is a completion queue.
 type rawCQ struct {
 	abi.Ring
-	t      *testing.T
+	t      testing.TB
 	handle abi.Handle
 	memory []byte
 }
