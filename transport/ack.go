@@ -6,7 +6,7 @@ import (
 	"github.com/rxed/rxed/transport/wire"
 )
 
-// MaxACKDelay is the longest that a responder holds an ACK back.
+// MaxACKDelay is the longest that a responder delays an ACK.
 const MaxACKDelay = 19 * time.Microsecond
 
 const (
@@ -15,19 +15,19 @@ const (
 	// maxCoalesced is how many packets one ACK waits for at most. It is well inside any
 	// requester's window.
 	maxCoalesced = 32
-	// maxPrompt bounds the run of ACKs that are sent promptly before holding is tried again.
+	// maxPrompt bounds the run of ACKs that are sent promptly before a delay is tried again.
 	maxPrompt = 1024
 )
 
 // An acknowledger decides when the one pending ACK or NAK leaves.
 //
-// A frame costs as much as a small message does, so an ACK is held back to cover the messages
-// that follow. But a requester that waits for each completion sends none, and holding only slows
-// it down. So each time holding gains nothing, a longer run of ACKs is sent promptly, until two
+// A frame costs as much as a small message does, so an ACK is delayed to cover the messages
+// that follow. But a requester that waits for each completion sends none, and a delay only slows
+// it down. So each time a delay gains nothing, a longer run of ACKs is sent promptly, until two
 // requests are seen to share one.
 type acknowledger struct {
 	ready bool          // Transmit may send it.
-	due   Time          // When it is released, if it is held; else Never.
+	due   Time          // When it is released, if it is delayed; else Never.
 	upTo  seq           // The PSN that an ACK carries.
 	nak   wire.Syndrome // If not 0, what is sent in place of the ACK.
 	nakAt seq
@@ -103,7 +103,7 @@ func (a *acknowledger) clear() {
 	*a = acknowledger{due: Never, prompt: a.prompt, promptRun: a.promptRun}
 }
 
-// learn notes whether the ACK that is leaving gained from being held.
+// learn notes whether the ACK that is leaving gained from its delay.
 func (a *acknowledger) learn() {
 	switch {
 	case a.asked > 1:

@@ -19,12 +19,21 @@ const (
 	longPath = 500 * time.Microsecond
 
 	// Loss is taken for congestion if the round trip shows a queue of more than standingTime or
-	// standingPackets, which leave room for a batch of frames in software, or if it comes more often
-	// than once in congestedGap packets. Other loss is taken to be random, and leaves a window of up
-	// to baseWindow alone.
+	// standingPackets, which leave room for a batch of frames in software, if it comes more often
+	// than once in congestedGap packets, or if it takes congestedBurst packets in a row. Other loss is
+	// taken to be random, and leaves a window of up to baseWindow alone.
 	standingTime    = 100 * time.Microsecond
 	standingPackets = 48
 	congestedGap    = 8
+	congestedBurst  = 4
+
+	// A queue that looks full counts as one loss for each bytesPerCut sent into it. That goes for
+	// congestionMemory round trips after a real loss, and once it has lasted for standingRounds.
+	bytesPerCut      = 64 << 10
+	congestionMemory = 256
+	standingRounds   = 16
+	// drainRounds is how many round trips pass between two drains of the queue.
+	drainRounds = 64
 
 	// A probe waits at least minProbeTime, and lossFreeProbeTime if none of the last lossFreePackets
 	// was lost: a late answer is then more likely a peer that was descheduled.
@@ -50,10 +59,17 @@ type congestion struct {
 	limitedUntil seq // The PSNs before it were outstanding when the window last stopped the sender.
 	emptyRounds  seq // Round trips in a row on a long path, with a full window and no queue or loss.
 
+	rounds          uint          // Round trips timed.
+	longestQueue    time.Duration // The most by which a round trip has exceeded the least. It fades.
+	fullRounds      int           // Round trips with a queue close to the longest, less those without.
+	congestedRounds int           // Round trips for which such a queue still counts as a loss.
+	sentIntoFull    seq           // Packets sent in such round trips since the last cut for them,
+	packetsPerCut   seq           // and how many make a cut.
+
 	recoverUntil seq   // Losses before it belong to a window that has been cut already.
 	sinceLoss    seq   // PSNs acknowledged since the last loss.
 	lossGap      seq   // The mean number of packets between losses, times 8.
-	backoff      uint8 // Doublings of the probe time, kept until a round trip has been timed again.
+	backoff      uint8 // Doublings of the probe time, kept until a round trip is timed or a loss is reported.
 }
 
 func newCongestion(adaptive bool) congestion {
@@ -110,7 +126,7 @@ func (c *congestion) grow(acknowledged seq) {
 // endRound sets how far and how fast the window may grow in the next round trip.
 func (c *congestion) endRound(limited bool) {
 	product := c.bandwidthDelay()
-	queued := c.standing() > c.least+c.least/8
+	queued := c.standing() > c.least+c.harmlessQueue()
 	ceiling := c.headroom * product
 	if queued {
 		ceiling = product + product/2
@@ -130,20 +146,76 @@ func (c *congestion) endRound(limited bool) {
 	if queued && window > c.ceiling {
 		window = max(c.ceiling, window-window/8)
 	}
-	if !limited && c.standing() > c.least+standingTime {
-		// A sender that is exactly as fast as a full port loses nothing, and keeps all others out.
-		window = min(window, max(c.windowForQueueOf(standingPackets, c.standing()), window-window/8))
+	c.resize(min(window, c.makeRoom()))
+	c.rounds++
+	if c.rounds%drainRounds == 0 && limited {
+		c.drain()
 	}
-	c.resize(window)
 }
+
+// drain lets a short path's queue run low for one round trip, after which slow start leads back.
+// That lets in senders that find the queue always full. And it shows the path's own delay to a
+// sender that began while there was a queue, and would otherwise take it for part of the path.
+func (c *congestion) drain() {
+	if c.onLongPath() || c.window <= startWindow || c.standing() < standingTime {
+		return
+	}
+	c.threshold = max(c.threshold, c.window)
+	c.ceiling = max(c.window*seq(c.least)/seq(c.standing())/2, startWindow/2)
+	c.resize(c.ceiling)
+}
+
+// makeRoom returns the window to keep to, so that others can use a queue that looks full.
+//
+// Loss alone does not share a port fairly. A sender that is exactly as fast as the port refills
+// each place in the queue as it comes free, so that only the others lose. But all see the delay.
+func (c *congestion) makeRoom() seq {
+	queue := c.recent[0].rtt - c.least
+	c.longestQueue = max(queue, c.longestQueue-c.longestQueue/64)
+	c.congestedRounds = max(c.congestedRounds-1, 0)
+	// Senders that began at different times know different least round trips. They come closer to
+	// agreeing on when to yield if the bound is on the whole round trip.
+	harmless := max(standingTime-c.least, c.least/8)
+	if queue <= harmless || queue < c.longestQueue-c.longestQueue/4 {
+		c.fullRounds = max(c.fullRounds-1, 0)
+		return c.window
+	}
+	c.fullRounds = min(c.fullRounds+1, standingRounds)
+	standing := c.fullRounds == standingRounds && !c.onLongPath()
+	switch {
+	case standing && c.congestedRounds == 0:
+		c.longestQueue, c.congestedRounds = 0, congestionMemory
+		c.threshold = max(min(c.windowWithoutQueue(), c.window), minWindow)
+		return c.threshold
+	case standing:
+		c.congestedRounds = congestionMemory
+	case c.congestedRounds == 0:
+		return c.window
+	}
+	// As with loss, a flow that sends more is cut more often.
+	c.sentIntoFull += c.window
+	if c.sentIntoFull < c.packetsPerCut {
+		return c.window
+	}
+	c.sentIntoFull = -c.window // The next sample left before this cut.
+	c.threshold = max(c.window-max(c.window/4, 1), c.window*seq(c.least)/seq(c.recent[0].rtt), minWindow)
+	return c.threshold
+}
+
+// harmlessQueue returns the delay up to which a queue is put down to batching and noise.
+func (c *congestion) harmlessQueue() time.Duration { return max(standingTime, c.least/16) }
 
 // resize sets the window, and with it the pace on a long path.
 func (c *congestion) resize(window seq) {
 	c.window, c.spacer.interval = window, 0
 	if c.onLongPath() {
-		gain := 1.125
-		if window < min(c.threshold, c.ceiling) {
+		gain := 1.0625
+		switch {
+		case window >= min(c.threshold, c.ceiling):
+		case window < baseWindow:
 			gain = 2
+		default:
+			gain = 1.25
 		}
 		c.spacer.interval = float64(c.standing()) / (gain * float64(window))
 	}
@@ -157,8 +229,8 @@ func (c *congestion) measureRoughly(now Time, unacked seq) {
 	}
 }
 
-// lost takes the loss of the PSN at, noticed when next was about to be sent.
-func (c *congestion) lost(at, next seq) {
+// lost takes the loss of burst PSNs from at on, noticed when next was about to be sent.
+func (c *congestion) lost(at, burst, next seq) {
 	c.lossGap += min(c.sinceLoss, 64) - c.lossGap/8
 	c.sinceLoss = 0
 	if at < c.recoverUntil {
@@ -166,7 +238,7 @@ func (c *congestion) lost(at, next seq) {
 	}
 	allowed := c.window
 	switch {
-	case c.lossGap < 8*congestedGap:
+	case c.lossGap < 8*congestedGap, burst >= congestedBurst:
 		allowed = 0
 	case c.window > baseWindow:
 		allowed = max(baseWindow, min(c.bandwidthDelay(), c.window-c.window/8))
@@ -186,17 +258,14 @@ func (c *congestion) windowWithoutQueue() seq {
 	case c.onLongPath():
 		rtt = c.standing()
 	}
-	byTime := c.window * seq(c.least+max(standingTime, c.least/8)) / seq(rtt)
-	return min(byTime, c.windowForQueueOf(standingPackets, rtt))
-}
-
-func (c *congestion) windowForQueueOf(packets seq, rtt time.Duration) seq {
-	return c.window*seq(c.least)/seq(rtt) + packets
+	byTime := c.window * seq(c.least+c.harmlessQueue()) / seq(rtt)
+	byCount := c.window*seq(c.least)/seq(rtt) + standingPackets
+	return min(byTime, byCount)
 }
 
 func (c *congestion) cut(window, next seq) {
 	c.threshold, c.recoverUntil = max(window, minWindow), next
-	c.credit, c.step, c.emptyRounds = 0, 1, 0
+	c.credit, c.step, c.emptyRounds, c.congestedRounds = 0, 1, 0, congestionMemory
 	c.resize(c.threshold)
 	c.spacer.interval *= 1.25 // Until the window next changes, so that the queue drains under the repair.
 }

@@ -235,7 +235,8 @@ func relay(from, to *script, tamper func(*packet)) (nak wire.Syndrome) {
 	from.ReleaseACK()
 	for _, b := range from.Drain() {
 		p := packet{raw: true}
-		if p.Decode(b); !p.Syndrome.IsACK() {
+		p.Decode(b)
+		if !p.Syndrome.IsACK() {
 			nak = p.Syndrome
 		}
 		if tamper != nil {
@@ -281,7 +282,8 @@ func (c *errorCase) checkResponder(b *script) {
 		b.ExpectEvents(event(c.want.event, cause))
 	} else {
 		b.ExpectEvents()
-		if want[0].Status, reported = c.want.receive, 1; c.work.Op == ib.OpWriteImm {
+		want[0].Status, reported = c.want.receive, 1
+		if c.work.Op == ib.OpWriteImm {
 			want[0].Op = ib.CompletedRecvWriteImm
 		}
 	}

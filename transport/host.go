@@ -26,7 +26,8 @@ type Config struct {
 	PortMTU func() ib.MTU
 
 	// Recovery lends the buffers for recovering from loss selectively, and turns on probes and
-	// congestion control. Without it a reliable QP only goes back N, with a fixed window.
+	// congestion control. Without it a reliable QP only goes back N, has a constant window, and asks
+	// for each READ at once.
 	Recovery *Pool
 
 	Observer Observer

@@ -155,11 +155,11 @@ func (qp *QP) Expire(now Time) {
 	qp.req.expire(now)
 }
 
-// ACKDeadline returns until when an ACK is held back in the hope that it will cover more, or
+// ACKDeadline returns until when an ACK is delayed in the hope that it will cover more, or
 // [Never] if none is. That is at most [MaxACKDelay] after the packet that asked for it.
 func (qp *QP) ACKDeadline() Time { return qp.rsp.ack.due }
 
-// ReleaseACK lets Transmit send the ACK that is held back. It may be called early.
+// ReleaseACK lets Transmit send the ACK that is being delayed. It may be called early.
 func (qp *QP) ReleaseACK() { qp.rsp.ack.release() }
 
 // Quiesce prepares for a reset: it stops the QP without a completion or an event. All that is left
@@ -203,6 +203,7 @@ func (qp *QP) setState(s ib.QPState) {
 
 func (qp *QP) setMTU(m ib.MTU) {
 	qp.attr.MTU, qp.mtuShift = m, uint8(bits.TrailingZeros32(uint32(m)))
+	qp.req.congestion.packetsPerCut = bytesPerCut >> qp.mtuShift
 }
 
 // packets returns how many packets carry a message of the given length.

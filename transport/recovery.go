@@ -171,7 +171,12 @@ func (r *requester) repairLoss(now Time, run, horizon seq) {
 	}
 	c := &r.congestion
 	c.measureRoughly(now, r.unacked)
-	c.lost(r.unacked, r.next)
+	burst := run
+	if !r.early.empty() {
+		burst = r.early.first.seq - r.unacked
+	}
+	c.lost(r.unacked, burst, r.next)
+	c.backoff = 0 // The silence before any probe was a loss, and not a slow peer.
 	sameFlight := r.episode != noEpisode && r.unacked < r.recoveryPoint
 	doubtful, apart := horizon-r.unacked, r.unacked-r.repairedTo+1
 	if sameFlight && c.onLongPath() && min(doubtful, c.bandwidthDelay()) > maxHoles*apart {
@@ -214,7 +219,7 @@ func (r *requester) handleEarly(now Time, s, covered seq, p *wire.Packet) {
 		return
 	case !isAcknowledge && !r.early.reaches(r.unacked, s):
 		r.qp.count(fallbacks)
-		r.congestion.lost(r.unacked, r.next)
+		r.congestion.lost(r.unacked, s-r.unacked, r.next)
 		r.responseLost()
 		return
 	case isAcknowledge && p.Syndrome == wire.NAKSequence:
@@ -280,7 +285,7 @@ func (r *requester) probe() {
 	}
 	// The last repair brought its own answer and nothing else, so all after it is missing.
 	r.qp.count(fallbacks)
-	r.congestion.lost(r.unacked, r.next)
+	r.congestion.lost(r.unacked, r.next-r.unacked, r.next)
 	deadline := r.deadline
 	r.rewind()
 	r.deadline = deadline

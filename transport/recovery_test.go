@@ -226,7 +226,8 @@ func TestThrottleLetsRepairsThrough(t *testing.T) {
 	s.Throttle(true)
 	s.Post(send(5, "e"))
 	s.Inject(nak(1, wire.NAKSequence))
-	if s.Expect(sendOnly(1, "b")); !s.HeldBack() || s.InFlight() != 3 {
+	s.Expect(sendOnly(1, "b"))
+	if !s.HeldBack() || s.InFlight() != 3 {
 		t.Errorf("held back: %v, in flight: %d", s.HeldBack(), s.InFlight())
 	}
 	s.Throttle(false)
@@ -238,7 +239,8 @@ func TestThrottleHoldsBackAResendOfEverything(t *testing.T) {
 	s.Inject(nak(0, rnrNAK))
 	s.Throttle(true)
 	s.Wait(rnrDelay)
-	if s.Expect(); !s.HeldBack() || s.InFlight() != 0 {
+	s.Expect()
+	if !s.HeldBack() || s.InFlight() != 0 {
 		t.Errorf("held back: %v, in flight: %d", s.HeldBack(), s.InFlight())
 	}
 }

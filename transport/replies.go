@@ -53,8 +53,8 @@ type replyRing struct {
 
 	// For withholdsACK.
 	lastLong seq  // The first PSN of the latest READ of several packets.
-	withheld seq  // The PSN after the last duplicate that got no ACK,
-	repeated bool // and whether the peer has come back to one, since a reply was last queued.
+	withheld seq  // The PSN after the last duplicate that got no ACK.
+	repeated bool // The peer has come back to such a duplicate since a reply was last queued.
 }
 
 func (r *replyRing) at(i uint32) *reply { return &r.slots[i&uint32(len(r.slots)-1)] }
@@ -175,6 +175,7 @@ func (r *responder) transmitReply(now Time, out *output) bool {
 		case sent:
 			if due.next == due.from {
 				due.startedAt = now
+				ring.pacer.began(now, due.from)
 			}
 			due.next += seq(n)
 			if due == &y.rest {

@@ -5,7 +5,7 @@ import "time"
 const (
 	// The rate of responses rises once in each period, which is kept between these bounds.
 	minRisePeriod = 200 * time.Microsecond
-	maxRisePeriod = 20 * time.Millisecond
+	maxRisePeriod = 50 * time.Millisecond
 	// Between responses there is at most slowestReplies. Below fastestReplies they are not spaced.
 	slowestReplies = 10 * time.Millisecond
 	fastestReplies = 100 * time.Nanosecond
@@ -44,7 +44,7 @@ func (p *replyPacer) repeated(now Time, y *reply, s seq, rest bool) {
 	case length <= maxWholeRead, lag > length+baseWindow: // The peer asks in parts, under a window.
 	case lag <= probeLag, y.rest.next == y.rest.from, s < y.rest.from, s < p.arrived:
 	case !rest && s < p.cutUntil:
-	case s == p.arrived && now.Sub(p.arrivedAt) < p.took: // The answer may still be in the queue.
+	case s == p.arrived && now.Sub(p.arrivedAt) < 2*p.took: // The answer may still be in the queue.
 	default:
 		p.lost(now, s, lag, &y.rest)
 	}
@@ -54,22 +54,36 @@ func (p *replyPacer) repeated(now Time, y *reply, s seq, rest bool) {
 func (p *replyPacer) lost(now Time, s, lag seq, in *span) {
 	took := max(now.Sub(in.startedAt), 1)
 	interval := float64(took) / float64(max(s-in.from, 1))
+	interval = min(interval, float64(now.Sub(p.arrivedAt))/float64(max(s-p.arrived, 1)))
 	gap := s - in.from
-	if p.arrivedAt != 0 {
-		interval = min(interval, float64(now.Sub(p.arrivedAt))/float64(max(s-p.arrived, 1)))
+	if p.took != 0 {
 		gap = (p.lossGap + min(s-p.arrived, 8*lag)) / 2
 	}
 	p.arrived, p.arrivedAt, p.took, p.lossGap = s, now, took, gap
-	if gap < 2*lag {
-		if p.interval != 0 {
-			interval = max(p.interval, min(interval, 2*p.interval))
-		}
-		p.interval, p.cutUntil = min(interval, float64(slowestReplies)), p.high
-		p.period, p.rises = min(max(took, minRisePeriod), maxRisePeriod), 0
-		p.riseAt = now.Add(p.period)
+	switch delay := time.Duration(float64(lag) * p.interval); {
+	case p.interval == 0 && gap < 2*lag:
+		p.cut(now, interval, took/2)
+	case gap < 2*lag:
+		p.cut(now, max(p.interval, min(interval, 2*p.interval)), delay)
+	case delay > longPath, delay > 0 && lag > standingPackets:
+		// A queue of lag packets that fills in gap packets is fed too fast by that ratio.
+		p.cut(now, max(p.interval*(1+float64(lag)/float64(gap)), min(interval, 1.5*p.interval)), delay)
 	}
 	// A short pause makes room in the queue for the response that the peer is waiting for.
-	p.sendAt = max(p.sendAt, now.Add(min(p.period, time.Duration(float64(lag)/8*p.interval))))
+	p.sendAt = max(p.sendAt, now.Add(min(p.period, time.Duration(float64(lag)/4*p.interval))))
+}
+
+func (p *replyPacer) cut(now Time, interval float64, period time.Duration) {
+	p.interval, p.cutUntil = min(interval, float64(slowestReplies)), p.high
+	p.period, p.rises = min(max(period, minRisePeriod), maxRisePeriod), p.rises/4
+	p.riseAt = now.Add(p.period)
+}
+
+// began takes the start of a reply at the PSN s. The first of all stands in for the last loss.
+func (p *replyPacer) began(now Time, s seq) {
+	if p.high == 0 && p.took == 0 {
+		p.arrived, p.arrivedAt = s, now
+	}
 }
 
 // sentReplies accounts for n responses.
@@ -82,7 +96,7 @@ func (p *replyPacer) sentReplies(now Time, n seq) {
 		return
 	}
 	p.rises, p.riseAt = min(p.rises+1, 32), now.Add(p.period)
-	p.interval /= 1 + float64(p.rises*p.rises)/2048
+	p.interval /= 1 + float64(p.rises*p.rises)/4096
 	if p.interval < float64(fastestReplies) {
 		p.spacer = spacer{}
 	}

@@ -354,7 +354,8 @@ func TestReadDepthHoldsUpAllBehind(t *testing.T) {
 	s := newScript(t, readDepth(2))
 	s.Post(wr(1, ib.OpRead, 0), wr(2, ib.OpAtomicWrite, 0).inline(word(9)), wr(3, ib.OpFetchAdd, 8), send(4, "a"))
 	s.Expect(readRequest(0, 0, 0), atomicWrite(1, 0, 9))
-	if s.Inject(readOnly(0, "")); !s.Busy() {
+	s.Inject(readOnly(0, ""))
+	if !s.Busy() {
 		t.Error("the QP does not say that it can go on")
 	}
 	s.Expect(fetchAdd(2, 0, 0), sendOnly(3, "a"))
@@ -399,7 +400,8 @@ func TestLongMessageAsksForACKsAndWaitsForThem(t *testing.T) {
 	burst, unasked := s.Drain(), 0
 	for _, b := range burst {
 		var p wire.Packet
-		if unasked++; p.Decode(b) && p.AckReq {
+		unasked++
+		if p.Decode(b) && p.AckReq {
 			unasked = 0
 		} else if unasked > 64 {
 			t.Fatalf("PSN %d is the 65th in a row without AckReq", p.PSN)
@@ -408,7 +410,8 @@ func TestLongMessageAsksForACKsAndWaitsForThem(t *testing.T) {
 	if len(burst) == 0 || len(burst) == 1<<24/mtu {
 		t.Fatalf("%d packets left before the first ACK", len(burst))
 	}
-	if s.Inject(ack(ib.PSN(len(burst) - 1))); !s.Busy() || len(s.Drain()) == 0 {
+	s.Inject(ack(ib.PSN(len(burst) - 1)))
+	if !s.Busy() || len(s.Drain()) == 0 {
 		t.Error("an ACK did not open the window")
 	}
 }

@@ -14,7 +14,7 @@ type responder struct {
 
 	established  bool
 	nakSent      bool  // A NAK has named the expected PSN. Another would only rewind the requester again.
-	notReady     bool  // That was an RNR NAK, after which everything comes again.
+	notReady     bool  // The NAK was an RNR NAK, after which everything comes again.
 	pendingFault fault // A fatal error, waiting for earlier replies to leave.
 
 	// The message that is partly received.
@@ -24,12 +24,12 @@ type responder struct {
 	srq        ib.SRQN
 	queue      ReceiveQueue
 	memory     Memory
-	hasReceive bool // receive has been taken from queue and not completed.
+	hasReceive bool // The receive has been taken from queue and not completed.
 	receive    ReceiveRequest
 	receiveOp  ib.CompletionOp
 
 	early     stash // Requests that arrived after a gap.
-	resending bool  // A NAK has left for one of the gaps between them, so the peer may be going back N.
+	resending bool  // A NAK has left for a gap between kept requests, so the peer may be going back N.
 	longEnd   seq   // The PSN after the last SEND or WRITE of several packets.
 
 	replies    replyRing
@@ -284,7 +284,7 @@ func (r *responder) flush() {
 	}
 }
 
-// takeReceive makes sure that a receive is held. One that UC left half filled is used again.
+// takeReceive makes sure that the responder has a receive. One that UC left half filled is used again.
 func (r *responder) takeReceive(op ib.CompletionOp) bool {
 	r.hasReceive = r.hasReceive || r.queue.Next(&r.receive)
 	r.receiveOp = op

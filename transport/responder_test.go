@@ -63,7 +63,8 @@ func TestACKIsHeldFor20MicrosecondsAtMost(t *testing.T) {
 				s.Inject(writeOnly(psn, 0, "x"))
 				psn, waiting = psn+1, append(waiting, s.now)
 			}
-			if s.Wait(tick); s.Busy() {
+			s.Wait(tick)
+			if s.Busy() {
 				s.ExpectUnprompted(ack(psn - 1).msn(ib.MSN(psn)))
 				waiting = nil
 			}
@@ -77,7 +78,8 @@ func TestACKIsHeldFor20MicrosecondsAtMost(t *testing.T) {
 func TestRequesterThatWaitsIsAcknowledgedPromptly(t *testing.T) {
 	s, held := newScript(t), 0
 	for psn := range ib.PSN(1000) {
-		if s.Inject(writeOnly(psn, 0, "x")); s.ACKDeadline().Sub(s.now) > time.Microsecond {
+		s.Inject(writeOnly(psn, 0, "x"))
+		if s.ACKDeadline().Sub(s.now) > time.Microsecond {
 			held++
 		}
 		s.Wait(s.ACKDeadline().Sub(s.now))

@@ -130,7 +130,8 @@ func (s *script) MoveTo(state ib.QPState) {
 // Wait lets time pass, and then runs the timers that are due.
 func (s *script) Wait(d time.Duration) {
 	s.now = s.now.Add(d)
-	if s.Expire(s.now); s.ACKDeadline() <= s.now {
+	s.Expire(s.now)
+	if s.ACKDeadline() <= s.now {
 		s.ReleaseACK()
 	}
 }

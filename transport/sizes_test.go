@@ -68,7 +68,8 @@ func TestLargestMessagesArriveWithoutAllocating(t *testing.T) {
 			var before, after runtime.MemStats
 			runtime.ReadMemStats(&before)
 			transfer(t, c.op, c.mtu, ib.MaxMessage)
-			if runtime.ReadMemStats(&after); after.Mallocs-before.Mallocs > 1000 {
+			runtime.ReadMemStats(&after)
+			if after.Mallocs-before.Mallocs > 1000 {
 				t.Errorf("%d allocations, which setting up cannot explain", after.Mallocs-before.Mallocs)
 			}
 		})
@@ -115,7 +116,8 @@ func TestSteadyStateDoesNotAllocate(t *testing.T) {
 			succeeded = 0
 			for round := range rounds {
 				b.PostReceive(buffer, buffer)
-				if a.Post(requests...); service == ib.RC && round%2 == 0 {
+				a.Post(requests...)
+				if service == ib.RC && round%2 == 0 {
 					a.next() // A loss must not allocate either.
 				}
 				exchange(a, b)

@@ -67,7 +67,8 @@ func (r *responder) handleUD(e *wire.Envelope, p *wire.Packet) {
 	r.endMessages(1)
 	r.describeMessage(p)
 	r.completion.SrcQP = p.SrcQP
-	if r.completion.Flags |= ib.WithGRH; e.IsIPv6() {
+	r.completion.Flags |= ib.WithGRH
+	if e.IsIPv6() {
 		r.completion.Flags |= ib.WithIPv6
 	}
 	r.completeReceive()

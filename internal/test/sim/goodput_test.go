@@ -105,7 +105,8 @@ func TestGoodputUnderRandomLoss(t *testing.T) {
 				a.Up.Loss, b.Up.Loss = loss, loss
 				share, _ := measure(n, []flow{f}, rate, 40*time.Millisecond)
 				report := fmt.Sprintf("seed %d: %v of %d bytes at loss %v gets %.2f of the link", goodputSeed, op, size, loss, share)
-				if t.Log(report); share < want {
+				t.Log(report)
+				if share < want {
 					t.Errorf("%s, want %v: %v", report, want, f.from.Counters())
 				}
 			}
@@ -120,7 +121,8 @@ func TestMildReorderingCausesFewResends(t *testing.T) {
 		link := sim.Link{Delay: 5 * time.Microsecond, Rate: 5e9, Reorder: 0.02, MaxLate: 50 * time.Microsecond}
 		f := startFlow(t, n.AddHost(link), n.AddHost(link), op, 64<<10)
 		share, _ := measure(n, []flow{f}, link.Rate, 40*time.Millisecond)
-		if t.Logf("%v: %.2f", op, share); share < 0.93 {
+		t.Logf("%v: %.2f", op, share)
+		if share < 0.93 {
 			t.Errorf("seed %d: %v gets %.2f of the link: %v", goodputSeed, op, share, f.from.Counters())
 		}
 	}
@@ -137,7 +139,8 @@ func TestIncastFillsTheBottleneckFairly(t *testing.T) {
 			n := recovering()
 			link := sim.Link{Delay: 5 * time.Microsecond, Rate: 10e9}
 			sink := n.AddHost(link)
-			if sink.Down.Rate, sink.Queue.Limit = c.rate, 256<<10; c.ecn {
+			sink.Down.Rate, sink.Queue.Limit = c.rate, 256<<10
+			if c.ecn {
 				sink.Queue.MarkMin, sink.Queue.MarkMax, sink.Queue.MarkChance = 20<<10, 200<<10, 0.1
 			}
 			var flows []flow

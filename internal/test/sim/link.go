@@ -33,7 +33,8 @@ type LinkStats struct{ Frames, Bytes, Lost, Duplicated, Reordered, Corrupted int
 func (l *Link) carry(n *Network, frame []byte, arrive func([]byte)) {
 	l.Stats.Frames++
 	l.Stats.Bytes += len(frame)
-	if l.free = max(l.free, n.now); l.Rate > 0 {
+	l.free = max(l.free, n.now)
+	if l.Rate > 0 {
 		l.free += transport.Time(math.Round(float64(len(frame)) * 8e9 / l.Rate))
 	}
 	at := l.free.Add(l.Delay)
@@ -106,7 +107,8 @@ func markCongested(frame []byte) bool {
 		return false
 	}
 	added := ecn &^ ip[1]
-	if ip[1] |= ecn; !isIPv6 { // RFC 1624.
+	ip[1] |= ecn
+	if !isIPv6 { // RFC 1624.
 		sum := uint32(^binary.BigEndian.Uint16(ip[10:])) + uint32(added)
 		binary.BigEndian.PutUint16(ip[10:], ^uint16(sum+sum>>16))
 	}

@@ -61,7 +61,8 @@ func (n *Network) AddHost(link Link) *Host {
 	h := &Host{Up: link, Down: link, net: n, endpoints: map[ib.QPN]*Endpoint{}}
 	n.Hosts = append(n.Hosts, h)
 	high, low := byte(len(n.Hosts)>>8), byte(len(n.Hosts))
-	if h.Addr = netip.AddrFrom4([4]byte{10, 0, high, low}); n.IPv6 {
+	h.Addr = netip.AddrFrom4([4]byte{10, 0, high, low})
+	if n.IPv6 {
 		h.Addr = netip.AddrFrom16([16]byte{0: 0xfd, 14: high, 15: low})
 	}
 	return h
@@ -95,7 +96,8 @@ func (h *Host) enqueue(e *Endpoint) {
 		return
 	}
 	e.ready = true
-	if h.line.push(e); !h.sending {
+	h.line.push(e)
+	if !h.sending {
 		h.sending = true
 		h.net.At(h.Up.free, h.transmit)
 	}
@@ -109,7 +111,8 @@ func (h *Host) transmit() {
 		packet := n.frame[e.route.Size():]
 		size := e.Transmit(n.now, packet)
 		h.setAlarm(e)
-		if e.ready = size > 0; !e.ready {
+		e.ready = size > 0
+		if !e.ready {
 			continue
 		}
 		h.line.push(e)
@@ -181,7 +184,8 @@ func (h *Host) setAlarm(e *Endpoint) {
 			return
 		}
 		e.alarm = transport.Never
-		if e.Expire(h.net.now); e.ACKDeadline() <= h.net.now {
+		e.Expire(h.net.now)
+		if e.ACKDeadline() <= h.net.now {
 			e.ReleaseACK()
 		}
 		h.follow(e)

@@ -13,7 +13,8 @@ func (f *fifo[T]) push(item ...T) { f.items = append(f.items, item...) }
 
 func (f *fifo[T]) pop() T {
 	item := f.items[f.head]
-	if f.head++; f.head == len(f.items) {
+	f.head++
+	if f.head == len(f.items) {
 		f.items, f.head = f.items[:0], 0
 	}
 	return item
@@ -62,7 +63,8 @@ func (q *SendQueue) Next(r *transport.SendRequest) bool {
 
 // Retire implements [transport.SendQueue].
 func (q *SendQueue) Retire(n int, c *transport.Completion) {
-	if q.Retired += n; c != nil {
+	q.Retired += n
+	if c != nil {
 		q.Complete(c)
 	}
 }

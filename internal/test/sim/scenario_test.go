@@ -16,9 +16,11 @@ import (
 )
 
 var (
-	onlySeed = flag.Uint64("seed", 0, "run only this seed")
-	seeds    = flag.Uint64("seeds", 0, "run the seeds from 1 to this, not the usual few")
-	trace    = flag.Bool("packets", false, "log every packet; use with -seed")
+	onlySeed  = flag.Uint64("seed", 0, "run only this seed")
+	seeds     = flag.Uint64("seeds", 0, "run the seeds up to this, not the usual few")
+	firstSeed = flag.Uint64("from", 1, "begin with this seed")
+	long      = flag.Bool("long", false, "also run the tests that take long")
+	trace     = flag.Bool("packets", false, "log every packet; use with -seed")
 )
 
 // A scenario is a random network with random work on it. It fails the test as soon as the
@@ -32,6 +34,12 @@ type scenario struct {
 	maxSize  int
 	jobsEach int
 	lateness time.Duration // The most by which a receive is posted late.
+
+	hugeSize int           // If not 0, the size of a few READs or WRITEs in virtual memory.
+	hugeLeft int           // How many of those are still to be planned.
+	distance time.Duration // The most delay that each cable adds, a quarter of the round trip.
+	slowPort float64       // If not 0, the rate of some switch ports.
+	recovers map[ib.QPN]bool
 
 	streams  []*stream
 	outgoing map[ib.QPN]*stream
@@ -69,7 +77,13 @@ func newScenario(t *testing.T, seed uint64) *scenario {
 		if _, chosen := pools[h]; !chosen {
 			pools[h] = pick(s.Rand, nil, transport.NewPool(8), transport.NewPool(1024), transport.NewPool(1024))
 		}
-		c.Recovery = pools[h]
+		c.Recovery, s.recovers[c.QPN] = pools[h], pools[h] != nil
+	}
+	s.recovers = map[ib.QPN]bool{}
+	s.distance = pick(s.Rand, 0, 0, 0, 0, 0, 250*time.Microsecond, 5*time.Millisecond, 25*time.Millisecond)
+	s.slowPort = pick(s.Rand, 0, 0, 0, 0, 100e6, 1e9)
+	if s.oneIn(24) {
+		s.hugeSize, s.hugeLeft = 64<<20>>s.Rand.IntN(8)-pick(s.Rand, 0, s.Rand.IntN(5000)), 2
 	}
 	s.maxSize = pick(s.Rand, 64, 1000, 1000, 5000, 5000, 13000, 80000)
 	s.jobsEach = 1 + s.Rand.IntN(min(300, 800000/s.maxSize/2))
@@ -90,19 +104,35 @@ func newScenario(t *testing.T, seed uint64) *scenario {
 // addHost keeps losses low enough that eight in a row, which rightly fail a QP, do not happen.
 func (s *scenario) addHost() *sim.Host {
 	h := s.AddHost(sim.Link{
-		Delay: s.upTo(20 * time.Microsecond), Rate: pick(s.Rand, 10e9, 25e9, 100e9),
+		Delay: s.upTo(20*time.Microsecond) + pick(s.Rand, s.distance, s.upTo(s.distance)), Rate: pick(s.Rand, 10e9, 25e9, 100e9),
 		Loss: pick(s.Rand, 0, 0.002, 0.02), Corrupt: pick(s.Rand, 0, 0.005),
 		Duplicate: pick(s.Rand, 0, 0.01, 0.1), Reorder: pick(s.Rand, 0, 0.01, 0.05),
 		MaxLate: pick(s.Rand, 5*time.Microsecond, 100*time.Microsecond, 10*time.Millisecond),
 	})
 	h.Queue = sim.Queue{Limit: pick(s.Rand, 0, 256<<10), MarkMin: 5 << 10, MarkMax: pick(s.Rand, 0, 200<<10), MarkChance: 0.1}
+	if s.slowPort > 0 && !s.oneIn(3) {
+		h.Down.Rate, h.Queue.Limit = s.slowPort, pick(s.Rand, 256<<10, 1<<20)
+	}
 	return h
+}
+
+// leastTimeout returns the smallest timeout attribute that outlasts a round trip with full queues.
+func (s *scenario) leastTimeout() (code uint8) {
+	longest := 4 * s.distance
+	if s.slowPort > 0 {
+		longest += time.Duration(8 << 20 / s.slowPort * float64(time.Second))
+	}
+	code = 9
+	for 4096*time.Nanosecond<<code < longest {
+		code++
+	}
+	return code
 }
 
 // connect joins two endpoints, and starts a stream towards each that has inboxes.
 func (s *scenario) connect(a, b *sim.Endpoint, atA, atB []*inbox) {
 	attr := sim.DefaultAttr()
-	attr.MTU, attr.Timeout, attr.MinRNRTimer = 256<<s.Rand.IntN(5), uint8(9+s.Rand.IntN(4)), uint8(8+s.Rand.IntN(8))
+	attr.MTU, attr.Timeout, attr.MinRNRTimer = 256<<s.Rand.IntN(5), s.leastTimeout()+uint8(s.Rand.IntN(4)), uint8(8+s.Rand.IntN(8))
 	attr.MaxReads, attr.MaxPeerReads = pick[uint8](s.Rand, 1, 2, 3, 16, 128), pick[uint8](s.Rand, 1, 4, 16)
 	attr.SendPSN, attr.RecvPSN = s.firstPSN(), s.firstPSN()
 	if err := sim.Connect(a, b, attr); err != nil {
@@ -142,11 +172,11 @@ func (s *scenario) tap(from *sim.Endpoint, p *wire.Packet) bool {
 // run lets all streams finish, and then the frames that are still on their way arrive.
 func (s *scenario) run() {
 	for _, st := range s.streams {
-		if !s.RunUntil(10*time.Second, st.done) {
+		if !s.RunUntil(10*time.Hour, st.done) {
 			s.failf("QP %d is stuck after %d of %d requests: %v", st.from.QPN, st.checked, len(st.jobs), st.from.Counters())
 		}
 	}
-	s.Run(time.Second)
+	s.Run(10 * time.Second)
 	for _, st := range s.streams {
 		st.checkEnd()
 	}
@@ -237,7 +267,7 @@ func (in *inbox) take(id uint64) []byte {
 
 // forSeeds runs the scenario that build makes of each seed, and returns the sums of the counters.
 func forSeeds(t *testing.T, build func(*scenario)) map[string]uint64 {
-	first, last := uint64(1), uint64(120)
+	first, last := *firstSeed, uint64(120)
 	switch {
 	case *onlySeed != 0:
 		first, last = *onlySeed, *onlySeed

@@ -45,9 +45,11 @@ type job struct {
 	completion transport.Completion
 	first, end int // Its PSNs, counted from the stream's first.
 
-	data   []byte // What it carries or fetches.
+	data   []byte // What it carries or fetches, unless its memory is virtual.
+	size   int
 	local  buffer
 	remote *sim.Region // The target of a WRITE.
+	sink   *sim.Region // Where the data of a job in virtual memory goes.
 }
 
 func (j *job) answered() bool {
@@ -101,10 +103,12 @@ func (s *stream) newJob(op ib.Op) *job {
 		s.planAtomic(j)
 		s.planMessage(j)
 	default:
-		s.planTransfer(j)
-		s.planMessage(j)
+		if !s.planHuge(j) {
+			s.planTransfer(j)
+			s.planMessage(j)
+		}
 	}
-	j.completion = transport.Completion{ID: j.ID, Op: completionOps[op], QPN: s.from.QPN, Length: uint32(len(j.data))}
+	j.completion = transport.Completion{ID: j.ID, Op: completionOps[op], QPN: s.from.QPN, Length: uint32(j.size)}
 	return j
 }
 
@@ -144,18 +148,40 @@ func (s *stream) planTransfer(j *job) {
 	}
 }
 
+// planHuge may make a READ or WRITE huge, and reports whether it has. One end at least has to control
+// congestion: the requester, or the responder of a READ.
+func (s *stream) planHuge(j *job) bool {
+	controlled := s.recovers[s.from.QPN] || j.Op == ib.OpRead && s.recovers[s.to.QPN]
+	if s.hugeLeft == 0 || j.Op != ib.OpRead && j.Op != ib.OpWrite || !controlled || !s.oneIn(2) {
+		return false
+	}
+	s.hugeLeft--
+	local, remote := s.from.Memory.RegisterVirtual(uint32(s.hugeSize)), s.to.Memory.RegisterVirtual(uint32(s.hugeSize))
+	j.local, j.SGEs, j.RemoteAddr, j.RKey, j.sink = buffer{local}, []ib.SGE{local.SGE}, remote.Addr, remote.Key, remote
+	if j.Op == ib.OpRead {
+		j.sink = local
+	}
+	s.assignPSNs(j, s.hugeSize)
+	return true
+}
+
+func (s *stream) assignPSNs(j *job, size int) {
+	j.size, j.first = size, s.packets
+	s.packets += s.packetsFor(size)
+	j.end, s.messages = s.packets, append(s.messages, j)
+}
+
 // planMessage gives a job its PSNs and its local buffer.
 func (s *stream) planMessage(j *job) {
-	j.first = s.packets
-	s.packets += s.packetsFor(len(j.data))
-	j.end, s.messages = s.packets, append(s.messages, j)
+	s.assignPSNs(j, len(j.data))
 	fetches := j.answered() && j.Op != ib.OpAtomicWrite
 	if !fetches && len(j.data) < 600 && s.oneIn(2) {
 		j.Flags, j.Inline = j.Flags|ib.SendInline, j.data
 		return
 	}
 	j.local = s.newBuffer(s.from.Memory, len(j.data))
-	if j.SGEs = j.local.list(); !fetches {
+	j.SGEs = j.local.list()
+	if !fetches {
 		j.local.fill(j.data)
 	}
 }
@@ -168,7 +194,8 @@ func (s *stream) completed(c transport.Completion) {
 		if j.Flags&ib.SendSignaled != 0 && c != j.completion || c.Status != ib.StatusSuccess {
 			s.failf("QP %d completed %+v, want %+v", s.from.QPN, c, j.completion)
 		}
-		if s.checkEffect(j); j.Flags&ib.SendSignaled != 0 {
+		s.checkEffect(j)
+		if j.Flags&ib.SendSignaled != 0 {
 			return
 		}
 	}
@@ -180,6 +207,9 @@ func (s *stream) completed(c transport.Completion) {
 func (s *stream) checkEffect(j *job) {
 	if j.local != nil && !bytes.Equal(j.local.bytes(), j.data) {
 		s.failf("QP %d: %v %d left the wrong bytes in its buffer", s.from.QPN, j.Op, j.ID)
+	}
+	if j.sink != nil && (j.sink.Stored != uint64(j.size) || j.sink.WrongStores > 0) {
+		s.failf("QP %d: %v %d of %d bytes stored %d, with %d packets wrong", s.from.QPN, j.Op, j.ID, j.size, j.sink.Stored, j.sink.WrongStores)
 	}
 	if len(s.arrivals) > 0 && s.arrivals[0] == j {
 		s.failf("QP %d: %v %d completed before it was received", s.from.QPN, j.Op, j.ID)
