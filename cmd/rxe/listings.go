@@ -45,7 +45,7 @@ func listing[T report.Row](use, short string, socket *string, fetch func(*abi.Co
 
 func devicesCommand(socket *string) *cobra.Command {
 	return listing("devices", "List the devices and their GIDs", socket, report.Devices, func(w io.Writer, devices []report.Device) {
-		fmt.Fprintln(w, "DEVICE\tINTERFACE\tSTATE\tMTU\tWORKERS\tMODE\tGIDS")
+		fmt.Fprintln(w, "DEVICE\tINTERFACE\tSTATE\tMTU\tWORKERS\tLINK\tMODE\tGIDS")
 		for _, d := range devices {
 			state := "down"
 			if d.Up {
@@ -53,12 +53,13 @@ func devicesCommand(socket *string) *cobra.Command {
 			}
 			gids := make([]string, len(d.GIDs))
 			for i, g := range d.GIDs {
-				if gids[i] = fmt.Sprintf("%d: %v", g.Index, g.Address); g.VLAN != 0 {
+				gids[i] = fmt.Sprintf("%d: %v", g.Index, g.Address)
+				if g.VLAN != 0 {
 					gids[i] += fmt.Sprintf(" (VLAN %d)", g.VLAN)
 				}
 			}
-			fmt.Fprintf(w, "%s\t%s\t%s\t%d\t%d\t%s\t%s\n", d.Name, cmp.Or(d.Interface, "-"), state, d.MTU, d.Workers, d.Mode,
-				strings.Join(gids, "\n\t\t\t\t\t\t"))
+			fmt.Fprintf(w, "%s\t%s\t%s\t%d\t%d\t%s\t%s\t%s\n", d.Name, cmp.Or(d.Interface, "-"), state, d.MTU, d.Workers, cmp.Or(d.Link, "-"), d.Mode,
+				strings.Join(gids, "\n\t\t\t\t\t\t\t"))
 		}
 	})
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -9,6 +10,10 @@ import (
 
 	"github.com/spf13/pflag"
 	"go.uber.org/zap/zapcore"
+
+	"github.com/rxed/rxed/internal/daemon"
+	"github.com/rxed/rxed/internal/link"
+	"github.com/rxed/rxed/internal/link/auto"
 )
 
 // readEnvironment sets each flag that the command line has left out from its variable, unless
@@ -20,11 +25,47 @@ func readEnvironment(flags *pflag.FlagSet) (err error) {
 		if err != nil || value == "" || f.Changed || f.Name == "help" || f.Name == "version" {
 			return
 		}
-		if err = f.Value.Set(value); err != nil {
+		f.Changed, err = true, f.Value.Set(value)
+		if err != nil {
 			err = fmt.Errorf("invalid value %q in %s: %w", value, variable, err)
 		}
 	})
 	return err
+}
+
+// settleLink makes the flags that only XDP has insist on that link.
+func settleLink(flags *pflag.FlagSet, c *daemon.Config) error {
+	if !flags.Changed("xdp-mode") && !c.ZeroCopy {
+		return nil
+	}
+	if link.Kind(c.Link) == link.UDP {
+		return errors.New("--xdp-mode and --zero-copy are for the XDP link; leave them out, or leave out --link udp")
+	}
+	c.Link = auto.Choice(link.XDP)
+	return nil
+}
+
+// An addressList is a flag of addresses, parted by commas. It may be repeated. Each may have the prefix
+// length or zone that "ip address" and ping show it with.
+type addressList []netip.Addr
+
+func (l *addressList) Type() string { return "IP,..." }
+
+func (l *addressList) String() string { return commas(*l) }
+
+func (l *addressList) Set(text string) error {
+	for item := range strings.SplitSeq(text, ",") {
+		item = strings.TrimSpace(item)
+		ip, err := netip.ParseAddr(item)
+		if network, notNetwork := netip.ParsePrefix(item); notNetwork == nil {
+			ip, err = network.Addr(), nil
+		}
+		if err != nil {
+			return fmt.Errorf("%q is no IP address; write a list such as 192.0.2.1,2001:db8::1", item)
+		}
+		*l = append(*l, ip.Unmap().WithZone(""))
+	}
+	return nil
 }
 
 // A networkList is a flag of networks and single addresses, parted by commas. It may be repeated.
@@ -49,7 +90,7 @@ func (l *networkList) Set(text string) error {
 	return nil
 }
 
-func commas[T int | netip.Prefix](list []T) string {
+func commas[T int | netip.Prefix | netip.Addr](list []T) string {
 	return strings.ReplaceAll(strings.Trim(fmt.Sprint(list), "[]"), " ", ",")
 }
 

@@ -37,6 +37,7 @@ func command() *cobra.Command {
 Each flag can also be set in the environment: --xdp-mode as RXED_XDP_MODE, and so on. The flag wins.`,
 		Version: version.String(),
 		Example: `  sudo rxed --iface eth0
+  rxed --iface eth0 --link udp --socket /tmp/rxed.sock
   rxed --loopback --socket /tmp/rxed.sock`,
 		Args:          cobra.NoArgs,
 		SilenceUsage:  true,
@@ -45,19 +46,24 @@ Each flag can also be set in the environment: --xdp-mode as RXED_XDP_MODE, and s
 			if err := readEnvironment(cmd.Flags()); err != nil {
 				return err
 			}
+			if err := settleLink(cmd.Flags(), &config); err != nil {
+				return err
+			}
 			config.Socket, config.Log = dial.Socket(config.Socket), newLogger(level.Level)
 			return daemon.Run(cmd.Context(), config)
 		},
 	}
 	f := cmd.Flags()
-	f.StringSliceVar(&config.Interfaces, "iface", nil, "serve RDMA on the Ethernet interface `NAME`; repeat it for more devices")
+	f.StringSliceVar(&config.Interfaces, "iface", nil, "serve RDMA on the interface `NAME`; repeat it for more devices")
+	f.Var(&config.Link, "link", "xdp, udp, or auto for xdp where it can be had and udp elsewhere")
+	f.Var((*addressList)(&config.Addresses), "address", "serve only these addresses of the interfaces")
 	f.BoolVar(&config.Loopback, "loopback", false, "serve one device for local connections, with no interface and no privilege")
 	f.StringVar(&config.Socket, "socket", "", "`PATH` of the control socket (default $RXED_SOCKET, else "+dial.DefaultSocket+")")
 	f.StringVar(&config.Group, "group", "", "let the members of `GROUP`, a name or a number, use the socket too")
 	f.Var((*networkList)(&config.Allow), "allow", "take packets only from these networks, such as 192.0.2.0/24,2001:db8::/32")
 	f.IntVar(&config.Workers, "workers", 1, "worker threads for each device")
 	f.Var((*cpuList)(&config.CPUs), "cpus", "pin the workers to these CPUs, such as 2,4-7")
-	f.Var(&config.XDPMode, "xdp-mode", "auto, native or generic")
+	f.Var(&config.XDPMode, "xdp-mode", "auto, native or generic; it insists on XDP")
 	f.BoolVar(&config.ZeroCopy, "zero-copy", false, "use zero-copy AF_XDP, which needs driver support and is untested")
 	f.StringVar(&config.Metrics, "metrics", "", "serve /metrics and /healthz over HTTP at `ADDR`, such as localhost:9479")
 	f.BoolVar(&config.Profiling, "pprof", false, "serve /debug/pprof/ at the --metrics address too")

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rxed/rxed/bench"
 	"github.com/rxed/rxed/internal/dial"
+	"github.com/rxed/rxed/internal/link/auto"
 )
 
 const maxSeconds = 1e9
@@ -19,6 +20,7 @@ type options struct {
 	seconds                  float64
 	port                     uint16
 	socket, device, embedded string
+	link                     auto.Choice
 	json, gigabits           bool
 }
 
@@ -53,6 +55,7 @@ func (o *options) define(f *pflag.FlagSet) {
 	f.IntVarP(&o.GIDIndex, "gid-index", "x", o.GIDIndex, "`INDEX` of the local GID; -1 is the address of the TCP connection")
 	f.StringVar(&o.socket, "socket", "", "`PATH` of rxed's control socket (default $RXED_SOCKET, else "+dial.DefaultSocket+")")
 	f.StringVar(&o.embedded, "embedded", "", "run the device in this process on `IFACE`, with no daemon")
+	f.Var(&o.link, "link", "of the embedded device: xdp, udp, or auto for xdp where it can be had")
 	f.BoolVar(&o.json, "json", false, "print one JSON object for each size")
 	f.BoolVar(&o.gigabits, "report_gbits", false, "print Gb/s instead of MiB/s")
 }
@@ -70,6 +73,8 @@ func (o *options) finish(f *pflag.FlagSet) error {
 		return errors.New("-p is 0; use 1 to 65535")
 	case o.embedded != "" && o.socket+o.device != "":
 		return errors.New("--embedded uses no daemon; leave out --socket and -d")
+	case o.embedded == "" && f.Changed("link"):
+		return errors.New("--link is for a device in this process; add --embedded IFACE, or give it to rxed")
 	}
 	o.Duration = time.Duration(o.seconds * float64(time.Second))
 	o.Connection = bench.Connection(strings.ToUpper(string(o.Connection)))

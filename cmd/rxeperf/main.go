@@ -103,7 +103,7 @@ func run(ctx context.Context, o *options, args []string) error {
 
 func open(o *options) (*verbs.Device, error) {
 	if o.embedded != "" {
-		return embedded.Open(o.embedded)
+		return embedded.Open(o.embedded, embedded.WithLink(embedded.Link(o.link.String())))
 	}
 	return verbs.Open(verbs.WithSocket(o.socket), verbs.WithDevice(o.device))
 }

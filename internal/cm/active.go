@@ -52,7 +52,7 @@ func (id *ID) ResolveRoute() error {
 	if id.state != stateAddrResolved {
 		return id.wrongState("resolve the route")
 	}
-	id.state, id.mtu, id.flowLabel = stateRouteResolved, id.manager.host.MTU(), 1+id.manager.random.Uint32N(1<<20-1)
+	id.state, id.mtu, id.flowLabel = stateRouteResolved, id.manager.host.MTU(id.path), 1+id.manager.random.Uint32N(1<<20-1)
 	id.report(abi.CMEvent{Type: abi.CMRouteResolved})
 	return nil
 }
@@ -89,7 +89,7 @@ func (id *ID) Connect(now transport.Time, p *abi.CMParams) error {
 func (id *ID) request(p *abi.CMParams) message {
 	req := id.offer(kindREQ, p)
 	id.retryCount = min(p.RetryCount, 7)
-	req.retryCount, req.mtuCode = id.retryCount, uint8(bits.TrailingZeros32(uint32(id.mtu/128)))
+	req.retryCount, req.mtuCode = id.retryCount, mtuCode(id.mtu)
 	req.remoteTimeout, req.localTimeout, req.maxRetries = responseTimeout, responseTimeout, maxRetries
 	req.path = pathRecord{
 		localLID: permissiveLID, remoteLID: permissiveLID, localGID: id.path.Local, remoteGID: id.path.Remote,
@@ -103,6 +103,19 @@ func (id *ID) request(p *abi.CMParams) message {
 	default:
 	}
 	return req
+}
+
+func mtuCode(m ib.MTU) uint8 { return uint8(bits.TrailingZeros32(uint32(m / 128))) }
+
+// askWithSmallerMTU follows a REJ of a REQ's path MTU. One of an earlier REQ has another transaction.
+func (id *ID) askWithSmallerMTU(now transport.Time, rej *message) {
+	if rej.transaction != id.transaction {
+		return
+	}
+	req, _ := decode(id.last) // It was encoded here.
+	id.mtu, id.transaction = id.mtu/2, id.manager.random.Uint64()
+	req.mtuCode, req.transaction = mtuCode(id.mtu), id.transaction
+	id.ask(now, stateREQSent, req)
 }
 
 func (m *Manager) handleREP(now transport.Time, path Path, rep *message) {

@@ -17,8 +17,8 @@ type Host interface {
 	Send(Path, *MAD)
 	// IsLocal reports whether an address is the device's own.
 	IsLocal(netip.Addr) bool
-	// MTU returns the largest path MTU that the link carries.
-	MTU() ib.MTU
+	// MTU returns the largest path MTU that the link and the route carry.
+	MTU(Path) ib.MTU
 }
 
 // maxOrphans bounds the IDs that are closed but still talk to their peers or wait for duplicates.

@@ -109,6 +109,7 @@ func TestRequestsThatAreRefusedAtOnce(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			n, a, b := twoHosts(t)
+			a.mtu, b.mtu = 256, 256 // A larger one would be halved and tried again.
 			l, client := b.listen(serverAddress, 1), a.dial(ib.RC, serverAddress)
 			d := n.pop(kindREQ)
 			req, _ := decode(d.mad)
@@ -120,6 +121,23 @@ func TestRequestsThatAreRefusedAtOnce(t *testing.T) {
 			equal(t, len(b.byLocal), 0)
 		})
 	}
+}
+
+func TestARequestIsRepeatedWithTheMTUThatItsListenerTakes(t *testing.T) {
+	n, a, b := twoHosts(t)
+	a.mtu = 4096
+	l, client := b.listen(serverAddress, 1), a.dial(ib.RC, serverAddress)
+	n.pass(kindREQ)
+	first := n.pop(kindREJ)
+	n.deliver(first)
+	n.deliver(first) // A duplicate must not halve it again.
+	n.pass(kindREQ, kindREJ, kindREQ)
+	server := l.take()
+	server.accept()
+	n.pass(kindREP)
+	client.expect(abi.CMConnectResponse)
+	equal(t, client.attr(ib.StateRTR).MTU, 1024)
+	equal(t, server.attr(ib.StateRTR).MTU, 1024)
 }
 
 func TestMalformedDatagramIsCountedAndDropped(t *testing.T) {

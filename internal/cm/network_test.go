@@ -77,7 +77,7 @@ func (n *network) addHost(ip string) *host {
 }
 
 func (h *host) IsLocal(ip netip.Addr) bool { return ip == h.ip }
-func (h *host) MTU() ib.MTU                { return h.mtu }
+func (h *host) MTU(Path) ib.MTU            { return h.mtu }
 
 func (h *host) Send(p Path, mad *MAD) {
 	d := datagram{Path{p.Remote, p.Local}, mad}

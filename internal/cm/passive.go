@@ -72,7 +72,7 @@ func (m *Manager) admit(now transport.Time, path Path, req *message) (*ID, reaso
 		return nil, reasonTransport
 	case connected && (Path{req.path.remoteGID, req.path.localGID}) != path:
 		return nil, reasonBadGID
-	case connected && (!req.mtu().Valid() || req.mtu() > m.host.MTU()):
+	case connected && (!req.mtu().Valid() || req.mtu() > m.host.MTU(path)):
 		return nil, reasonBadMTU
 	case connected && m.endStale(now, path, req):
 		return nil, reasonStale
@@ -88,8 +88,11 @@ func (id *ID) newRequest(path Path, req *message) *ID {
 	m := id.manager
 	r := m.newID(id.space, req.passiveType())
 	r.remote, r.local, _ = req.addresses() // They have been checked.
-	r.state, r.path, r.mtu, r.remoteID, r.transaction = stateSIDRReceived, path, m.host.MTU(), req.localID, req.transaction
+	r.state, r.path, r.mtu, r.remoteID, r.transaction = stateSIDRReceived, path, req.mtu(), req.localID, req.transaction
 	r.trafficClass, r.ackTimeout, r.ownTimeout = id.trafficClass, id.ackTimeout, id.ownTimeout
+	if req.kind != kindREQ {
+		r.mtu = m.host.MTU(path)
+	}
 	m.track(r)
 	m.byRemote[r.remoteName()], id.requests[r.localID] = r, r
 	return r

@@ -92,6 +92,10 @@ func (m *Manager) handleREJ(now transport.Time, path Path, rej *message) {
 			id.startTimer(now.Add(insistInterval))
 			return
 		}
+		if id.state == stateREQSent && rej.reason == reasonBadMTU && ((id.mtu / 2).Valid() || rej.transaction != id.transaction) {
+			id.askWithSmallerMTU(now, rej)
+			return
+		}
 		id.conclude(now, stateFailed, nil)
 		id.report(abi.CMEvent{Type: abi.CMRejected, Status: int32(rej.reason), Params: rej.params(rej.data[:abi.CMRejectData])})
 	case stateEstablished, stateDREQSent:

@@ -13,15 +13,19 @@ import (
 	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/internal/control"
 	"github.com/rxed/rxed/internal/link"
+	"github.com/rxed/rxed/internal/link/auto"
 	"github.com/rxed/rxed/internal/link/ethernet"
 	"github.com/rxed/rxed/internal/link/loopback"
 	"github.com/rxed/rxed/internal/monitor"
+	"github.com/rxed/rxed/internal/netif"
 	"github.com/rxed/rxed/internal/nic"
 )
 
 // Config describes a daemon. It has a device for each interface, or else a loopback device.
 type Config struct {
 	Interfaces []string
+	Addresses  []netip.Addr // Those of the interfaces that are served. Empty serves all.
+	Link       auto.Choice
 	Loopback   bool
 	Socket     string
 	Group      string         // Whose members may use the socket too, by name or number.
@@ -45,6 +49,8 @@ func (c Config) check() error {
 		return fmt.Errorf("--workers is %d; use 1 to %d", c.Workers, abi.MaxWorkers)
 	case c.Loopback && len(c.Allow) > 0:
 		return errors.New("a loopback device takes no packets from a network; leave out --allow")
+	case c.Loopback && (len(c.Addresses) > 0 || link.Kind(c.Link) == link.UDP):
+		return errors.New("a loopback device has no link and all addresses; leave out --link and --address, or use --iface lo")
 	case c.Profiling && c.Metrics == "":
 		return errors.New("--pprof has no address to serve at; add --metrics ADDR")
 	}
@@ -98,9 +104,7 @@ func openDevices(c Config) (devices []*nic.Device, err error) {
 		if c.Loopback {
 			l, err = loopback.Open(c.Log)
 		} else {
-			l, err = ethernet.Open(ethernet.Config{
-				Interface: c.Interfaces[i], Workers: c.Workers, Mode: c.XDPMode, ZeroCopy: c.ZeroCopy, Allow: c.Allow, Log: c.Log,
-			})
+			l, err = openLink(c, c.Interfaces[i])
 		}
 		if err != nil {
 			return devices, err
@@ -116,6 +120,20 @@ func openDevices(c Config) (devices []*nic.Device, err error) {
 		devices = append(devices, device)
 	}
 	return devices, nil
+}
+
+func openLink(c Config, name string) (link.Link, error) {
+	addresses := c.Addresses
+	if len(addresses) > 0 && len(c.Interfaces) > 1 {
+		var err error
+		addresses, err = netif.Deal(addresses, c.Interfaces, name)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return auto.Open(auto.Config{
+		Link: c.Link, Interface: name, Addresses: addresses, Workers: c.Workers, Allow: c.Allow, XDPMode: c.XDPMode, ZeroCopy: c.ZeroCopy, Log: c.Log,
+	})
 }
 
 func (d *Daemon) serve() {

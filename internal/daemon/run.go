@@ -3,10 +3,13 @@ package daemon
 import (
 	"context"
 	"errors"
+	"slices"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"go.uber.org/zap"
 
+	"github.com/rxed/rxed/internal/control"
+	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/privilege"
 )
 
@@ -18,7 +21,7 @@ func Run(ctx context.Context, c Config) error {
 		return err
 	}
 	var needed privilege.Set
-	if !c.Loopback {
+	if slices.ContainsFunc(d.server.Devices(), func(device *control.Device) bool { return device.Describe().Link == string(link.XDP) }) {
 		needed = privilege.ToRun()
 	}
 	kept, err := needed.KeepOnly()

@@ -12,6 +12,7 @@ const Size = 4
 const (
 	ipv4Size = 20
 	ipv6Size = 40
+	udpSize  = 8
 )
 
 var (

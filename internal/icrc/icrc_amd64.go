@@ -86,12 +86,12 @@ type foldMask struct {
 	flip [pairSize]byte                           // Then clears the lead, and adds the CRC's starting state after it.
 }
 
-// foldMasks is indexed by IP version and by the lead in words.
-var foldMasks = func() (masks [2][blockSize / 4]foldMask) {
-	for version, ipSize := range []int{ipv4Size, ipv6Size} {
-		for words := range masks[version] {
-			masks[version][words] = newFoldMask(ipSize, 4*words)
-		}
+// foldMasks has those of IPv4, IPv6 and bare packets, each by the lead in words.
+var foldMasks = func() (masks [3][blockSize / 4]foldMask) {
+	for words := range masks[0] {
+		masks[0][words], masks[1][words] = newFoldMask(ipv4Size, 4*words), newFoldMask(ipv6Size, 4*words)
+		masks[2][words] = masks[0][words]
+		copy(masks[2][words].ones[4*words:], blankHeaders)
 	}
 	return masks
 }()
@@ -109,19 +109,6 @@ func newFoldMask(ipSize, lead int) (m foldMask) {
 }
 
 var _, _, _ = &instructions, &folding, &foldMasks // Only the assembly reads them.
-
-// A remainder is a polynomial modulo the CRC's, with its bits reflected.
-type remainder uint32
-
-const one remainder = 1 << 31
-
-// timesX multiplies by x to the power of n.
-func (r remainder) timesX(n int) remainder {
-	for range n {
-		r = r>>1 ^ r&1*crc32.IEEE
-	}
-	return r
-}
 
 // operand returns the 33 bits to multiply a reflected block by.
 func (r remainder) operand() uint64 { return uint64(r) << 1 }

@@ -8,7 +8,7 @@
 //	R8   the end of the weights         R12  the first frame's slice
 //	R10  ipStart + Size                 R13  how many frames are left
 //	R11  ipSize + variantSpan           R15  the first payload's slice
-//	R14  the IP version's four masks
+//	R14  the four masks of the IP version, or of bare packets
 //
 // Within a frame, AX counts up to 0 at the ICRC. It indexes the weights, the frame (SI), its
 // mask (DI) and the payload's source (R9).
@@ -119,6 +119,9 @@ TEXT sealVPCLMULQDQ<>(SB), NOSPLIT, $0-65
 	LEAQ    (4*foldMask__size)(R14), AX          \
 	CMPQ    R11, $const_ipv6Size                 \
 	CMOVQEQ AX, R14                              \
+	ADDQ    $(4*foldMask__size), AX              \
+	TESTQ   R10, R10                             \
+	CMOVQMI AX, R14                              \
 	ADDQ    $const_Size, R10                     \
 	ADDQ    $const_variantSpan, R11              \
 	CMPB    ·instructions(SB), $const_withAVX512 \

@@ -10,7 +10,6 @@ import (
 const (
 	ethernetSize = 14
 	vlanSize     = 4
-	udpSize      = 8
 	bthSize      = 12
 
 	longest = 4300 // After the BTH. It is more than any packet has, and than the assembly takes.

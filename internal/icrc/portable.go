@@ -39,7 +39,15 @@ func copyPayload(frame, payload []byte) { copy(frame[len(frame)-Size-len(payload
 
 func sealPortably(frame []byte, ipStart, ipSize int) {
 	end := len(frame) - Size
-	le.PutUint32(frame[end:], portableICRC(frame[ipStart:end], ipSize))
+	if ipStart != bareStart {
+		le.PutUint32(frame[end:], portableICRC(frame[ipStart:end], ipSize))
+		return
+	}
+	const congestionBits = 4 // The offset of the BTH's one variant byte.
+	saved := frame[congestionBits]
+	frame[congestionBits] = 0xff
+	le.PutUint32(frame[end:], crc32.Update(blankSum, crc32.IEEETable, frame[:end]))
+	frame[congestionBits] = saved
 }
 
 func checkPortably(frames [][]byte, ipStart, ipSize int) int {

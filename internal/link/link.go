@@ -29,6 +29,9 @@ type Link interface {
 	// of another host, or a multicast group. The error names cause and remedy, and wraps
 	// ENETUNREACH or EHOSTUNREACH. The caller releases the result.
 	Resolve(ctx context.Context, src Address, dst netip.Addr) (NextHop, error)
+	// Route returns at once what the kernel's route to another host says, or the zero value if it has
+	// none. The source may be the zero address.
+	Route(src, dst netip.Addr) Route
 	// Join makes a multicast group's frames arrive at shard 0 until leave is called.
 	// A group may be joined more than once.
 	Join(group netip.Addr) (leave func(), err error)
@@ -36,6 +39,12 @@ type Link interface {
 	Counters(add func(name string, value uint64))
 	// Close releases the link. No port may be in use.
 	Close() error
+}
+
+// A Route is what the kernel knows of the way to a host.
+type Route struct {
+	Source netip.Addr // The address that it would send from.
+	MTU    int        // The largest IP packet, as set or learned; 0 if only the interface limits it.
 }
 
 // A NextHop is the neighbour that a path's frames are addressed to. Shards may call MAC and
@@ -71,9 +80,20 @@ type Address struct {
 	Interface int        // Index of the kernel interface that has the address, or 0.
 }
 
+// A Kind names a way in which frames travel.
+type Kind string
+
+// The kinds of link that a daemon can have.
+const (
+	XDP      Kind = "xdp"
+	UDP      Kind = "udp"
+	Loopback Kind = "loopback"
+)
+
 // State is a snapshot of a link.
 type State struct {
 	Interface string // Name of the kernel interface, or "" if there is none.
+	Kind      Kind
 	Mode      string // How frames travel, for people: "native XDP, copy mode".
 	MAC       MAC
 	Up        bool
@@ -91,6 +111,9 @@ type State struct {
 // MaxAddresses is the size of the GID table.
 const MaxAddresses = 64
 
+// MaxGroups is how many multicast groups a link can be in.
+const MaxGroups = 1024
+
 // IsLocal reports whether ip is an address of the device itself.
 func (s *State) IsLocal(ip netip.Addr) bool {
 	if s.Loopback && ip.IsLoopback() {
@@ -99,13 +122,21 @@ func (s *State) IsLocal(ip netip.Addr) bool {
 	return ip.IsValid() && slices.ContainsFunc(s.Addresses, func(a Address) bool { return a.IP == ip })
 }
 
+// ReachesLoopback reports whether loopback addresses other than the device's own may be other devices.
+func (s *State) ReachesLoopback() bool {
+	return s.Kind == UDP && slices.ContainsFunc(s.Addresses, func(a Address) bool { return a.IP.IsLoopback() })
+}
+
 // MaxOverhead is the most that IPv6, UDP, the transport headers and the ICRC add to a payload.
 const MaxOverhead = 88
 
 // PathMTU returns the largest path MTU whose packets fit the link, or the smallest there is.
-func (s *State) PathMTU() ib.MTU {
+func (s *State) PathMTU() ib.MTU { return PathMTU(s.MTU) }
+
+// PathMTU returns the largest path MTU for IP packets of up to a size, or the smallest there is.
+func PathMTU(size int) ib.MTU {
 	m := ib.MTU(4096)
-	for m > 256 && int(m)+MaxOverhead > s.MTU {
+	for m > 256 && int(m)+MaxOverhead > size {
 		m /= 2
 	}
 	return m

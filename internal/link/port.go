@@ -55,9 +55,12 @@ type Train struct {
 // A Path is where trains go. It never changes, so shards may share one.
 type Path struct {
 	Route wire.Route
-	Dest  netip.Addr
 	Hop   NextHop
 	Local bool // The destination is the device itself.
+
+	// What the route's IP header has, for a link that leaves that header to the kernel.
+	Source, Dest           netip.Addr
+	TrafficClass, HopLimit uint8
 }
 
 // NewPath finds the way for a flow from an address of a link, which may take seconds. The caller
@@ -65,7 +68,10 @@ type Path struct {
 func NewPath(ctx context.Context, l Link, source Address, flow wire.Path) (p *Path, err error) {
 	state := l.State()
 	flow.Src, flow.VLAN = source.IP, source.VLAN
-	p = &Path{Route: wire.NewRoute(flow), Dest: flow.Dst, Hop: FixedHop(state.MAC), Local: state.IsLocal(flow.Dst)}
+	p = &Path{
+		Route: wire.NewRoute(flow), Hop: FixedHop(state.MAC), Local: state.IsLocal(flow.Dst),
+		Source: flow.Src, Dest: flow.Dst, TrafficClass: flow.TrafficClass, HopLimit: flow.HopLimit,
+	}
 	if !p.Local {
 		if p.Hop, err = l.Resolve(ctx, source, flow.Dst); err != nil {
 			return nil, err

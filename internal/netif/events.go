@@ -68,8 +68,8 @@ func toAddr(ip []byte) netip.Addr {
 	return addr.Unmap()
 }
 
-// signal leaves a value in a channel with room for one, unless there is one already.
-func signal(c chan<- struct{}) {
+// Signal leaves a value in a channel with room for one, unless there is one already.
+func Signal(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
 	default:

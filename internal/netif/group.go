@@ -42,16 +42,17 @@ func (h *Host) JoinGroup(group netip.Addr, ifindex int) (fd int, err error) {
 	if err != nil {
 		return -1, fmt.Errorf("join %v: open socket: %w", group, err)
 	}
-	if group.Is4() {
-		request := unix.IPMreqn{Multiaddr: group.As4(), Ifindex: int32(ifindex)}
-		err = unix.SetsockoptIPMreqn(fd, unix.IPPROTO_IP, unix.IP_ADD_MEMBERSHIP, &request)
-	} else {
-		request := unix.IPv6Mreq{Multiaddr: group.As16(), Interface: uint32(ifindex)}
-		err = unix.SetsockoptIPv6Mreq(fd, unix.IPPROTO_IPV6, unix.IPV6_JOIN_GROUP, &request)
-	}
-	if err != nil {
+	if err := AddMembership(fd, group, ifindex); err != nil {
 		_ = unix.Close(fd)
 		return -1, fmt.Errorf("join %v on %s: %w: check that the interface has that IP version", group, h.name(ifindex), err)
 	}
 	return fd, nil
+}
+
+// AddMembership makes a socket a member of a group on an interface.
+func AddMembership(fd int, group netip.Addr, ifindex int) error {
+	if group.Is4() {
+		return unix.SetsockoptIPMreqn(fd, unix.IPPROTO_IP, unix.IP_ADD_MEMBERSHIP, &unix.IPMreqn{Multiaddr: group.As4(), Ifindex: int32(ifindex)})
+	}
+	return unix.SetsockoptIPv6Mreq(fd, unix.IPPROTO_IPV6, unix.IPV6_JOIN_GROUP, &unix.IPv6Mreq{Multiaddr: group.As16(), Interface: uint32(ifindex)})
 }

@@ -25,8 +25,8 @@ const (
 
 // A hop follows the route and the neighbour of one path, on its own goroutine.
 //
-// The kernel sees none of our traffic, so it would let the neighbour's entry go stale and then
-// drop it. The hop keeps the entry in use, and keeps the last address whatever becomes of it.
+// Unless the path is passive, the kernel sees none of our traffic, so it would let the neighbour's entry
+// go stale and then drop it. The hop keeps the entry in use, and keeps the last address whatever becomes of it.
 type hop struct {
 	host *Host
 	log  *zap.Logger
@@ -53,7 +53,7 @@ func newHop(host *Host, log *zap.Logger, p path, stop context.CancelFunc) *hop {
 func (h *hop) MAC() link.MAC { return *h.mac.Load() }
 
 // Suspect has the route and the neighbour checked.
-func (h *hop) Suspect() { signal(h.suspected) }
+func (h *hop) Suspect() { Signal(h.suspected) }
 
 func (h *hop) run(ctx context.Context) {
 	recheck := time.NewTicker(recheckInterval)
@@ -90,17 +90,35 @@ func (h *hop) refresh() error {
 		return err
 	}
 	h.via.Store(&via) // First, so that no event after the reading is missed.
-	e, err := h.host.entry(via)
+	e := entry{hasMAC: true, foreign: true}
+	if via != direct {
+		e, err = h.host.entry(via)
+	}
 	if err != nil {
 		return err
 	}
-	if e.hasMAC && h.mac.Swap(&e.mac) == nil {
-		close(h.resolved)
+	first := h.mac.Load() == nil
+	if e.hasMAC && first {
+		h.discoverMTU(via)
+		defer close(h.resolved)
 	}
-	if e.idle() {
+	switch {
+	case e.hasMAC:
+		h.mac.Store(&e.mac)
+	case e.idle() && first && h.path.passive:
+		return h.host.nudge(h.path)
+	}
+	if e.idle() && !h.path.passive {
 		return h.host.solicit(via)
 	}
 	return nil
+}
+
+// discoverMTU has the kernel learn the MTU of a path that leads through a router.
+func (h *hop) discoverMTU(via neighbour) {
+	if via != direct && via.ip != h.path.dst {
+		h.report(h.host.discoverMTU(h.path))
+	}
 }
 
 // challenge asks the neighbour at its known address. If it is silent, the kernel is made to
@@ -108,6 +126,10 @@ func (h *hop) refresh() error {
 // up to a minute to get there.
 func (h *hop) challenge() error {
 	via := *h.via.Load() // Only a hop that was resolved can be suspected.
+	defer h.discoverMTU(via)
+	if h.path.passive {
+		return nil
+	}
 	e, err := h.host.entry(via)
 	if err != nil || e.foreign || !e.hasMAC {
 		return err

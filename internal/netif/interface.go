@@ -15,7 +15,10 @@ import (
 type Interface struct {
 	Index    int
 	Name     string
+	Kind     string // As "ip -d link" names it: "bond", "veth"; or "device".
 	Ethernet bool
+	Loopback bool
+	ARP      bool // It finds its neighbours by asking.
 	MAC      link.MAC
 	MTU      int
 	Enabled  bool // Set up by the administrator.
@@ -47,7 +50,7 @@ func (h *Host) Interfaces() ([]Interface, error) {
 	}
 	all := make([]Interface, len(links))
 	for i, l := range links {
-		all[i] = snapshot(l.Attrs())
+		all[i] = snapshot(l)
 	}
 	return all, nil
 }
@@ -59,14 +62,18 @@ func toInterface(l netlink.Link, err error) (Interface, error) {
 	if err != nil {
 		return Interface{}, fmt.Errorf("read interface: %w", err)
 	}
-	return snapshot(l.Attrs()), nil
+	return snapshot(l), nil
 }
 
-func snapshot(a *netlink.LinkAttrs) Interface {
+func snapshot(l netlink.Link) Interface {
+	a := l.Attrs()
 	i := Interface{
 		Index:          a.Index,
 		Name:           a.Name,
 		Ethernet:       a.EncapType == "ether",
+		Kind:           l.Type(),
+		Loopback:       a.RawFlags&unix.IFF_LOOPBACK != 0,
+		ARP:            a.EncapType == "ether" && a.RawFlags&unix.IFF_NOARP == 0,
 		MTU:            a.MTU,
 		Enabled:        a.RawFlags&unix.IFF_UP != 0,
 		Carrier:        a.RawFlags&unix.IFF_LOWER_UP != 0,

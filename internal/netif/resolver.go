@@ -19,6 +19,7 @@ const resolveTimeout = 3 * time.Second
 // A Resolver finds next hops, and keeps them current while they are in use.
 type Resolver struct {
 	host    *Host
+	passive bool
 	log     *zap.Logger
 	ctx     context.Context // Ends when the resolver is closed.
 	cancel  context.CancelFunc
@@ -34,9 +35,29 @@ func NewResolver(host *Host, log *zap.Logger) *Resolver {
 	return &Resolver{host: host, log: log, ctx: ctx, cancel: cancel, hops: make(map[path]*hop)}
 }
 
+// NewPassiveResolver is [NewResolver] for a link whose packets the kernel sends. It needs no privilege.
+func NewPassiveResolver(host *Host, log *zap.Logger) *Resolver {
+	r := NewResolver(host, log)
+	r.passive = true
+	return r
+}
+
+// Route implements [link.Link], for a source on an interface.
+func (r *Resolver) Route(ifindex int, src, dst netip.Addr) link.Route {
+	found, err := r.host.find(path{link.Address{IP: src, Interface: ifindex}, dst, r.passive})
+	if err != nil {
+		return link.Route{}
+	}
+	if found.MTU == 0 && found.LinkIndex != ifindex {
+		iface, _ := r.host.InterfaceByIndex(found.LinkIndex) // If it has gone, so has the route.
+		found.MTU = iface.MTU
+	}
+	return link.Route{Source: toAddr(found.Src), MTU: found.MTU}
+}
+
 // Resolve implements [link.Link], for a source that names its interface.
 func (r *Resolver) Resolve(ctx context.Context, src link.Address, dst netip.Addr) (link.NextHop, error) {
-	p := path{src, dst.Unmap().WithZone("")}
+	p := path{src, dst.Unmap().WithZone(""), r.passive}
 	switch {
 	case p.dst.IsMulticast():
 		return GroupHop(p.dst), nil
@@ -105,7 +126,8 @@ func (r *Resolver) acquire(p path) *lease {
 func (r *Resolver) release(h *hop) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if h.users--; h.users == 0 {
+	h.users--
+	if h.users == 0 {
 		delete(r.hops, h.path)
 		h.stop()
 	}
@@ -118,7 +140,7 @@ func (r *Resolver) Notify(e Event) {
 	defer r.mu.Unlock()
 	for _, h := range r.hops {
 		if via := h.via.Load(); e.Topic != Neighbours || (via != nil && *via == e.neighbour) {
-			signal(h.outdated)
+			Signal(h.outdated)
 		}
 	}
 }

@@ -74,6 +74,6 @@ func (p *Publisher) Publish(s *link.State) {
 	}
 	p.state.Store(s)
 	if old.Addresses != nil {
-		signal(p.changed)
+		Signal(p.changed)
 	}
 }

@@ -135,7 +135,7 @@ func (m *manager) depart(path *link.Path, mad *cm.MAD) {
 func (m *manager) IsLocal(ip netip.Addr) bool { return m.dev.link.State().IsLocal(ip) }
 
 // MTU is part of cm.Host.
-func (m *manager) MTU() ib.MTU { return m.dev.link.State().PathMTU() }
+func (m *manager) MTU(p cm.Path) ib.MTU { return m.dev.pathMTU(p.Local, p.Remote) }
 
 func (m *manager) counters(add func(name string, value uint64)) {
 	add("cm_sent_mads", m.sender.sent.Load())

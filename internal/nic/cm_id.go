@@ -225,10 +225,13 @@ func (id *CMID) Resolve(r abi.CMResolveRequest) error {
 func (id *CMID) findRoute(source, dest netip.Addr) {
 	state := id.manager.dev.link.State()
 	switch {
-	case source.IsUnspecified() && dest.IsLoopback():
+	case source.IsUnspecified() && dest.IsLoopback() && !state.ReachesLoopback():
 		source = dest
 	case source.IsUnspecified():
-		source = sourceFor(state, dest)
+		source = id.manager.dev.route(netip.Addr{}, dest).Source
+		if !state.IsLocal(source) {
+			source = sourceFor(state, dest)
+		}
 	}
 	id.source = source
 	path := cm.Path{Local: gidFor(state, source), Remote: gidFor(state, dest)}
@@ -236,7 +239,7 @@ func (id *CMID) findRoute(source, dest netip.Addr) {
 	switch {
 	case !path.Local.IsValid():
 		err = abi.Refuse(unix.ENETUNREACH, "%s has no address of the same IP version as %v; give its interface one", id.manager.dev.name, dest)
-	case source.IsLoopback() && !state.IsLocal(path.Remote) && !dest.IsMulticast():
+	case source.IsLoopback() && !state.IsLocal(path.Remote) && !dest.IsMulticast() && !state.ReachesLoopback():
 		err = abi.Refuse(unix.ENETUNREACH, "%v cannot be reached from %v; use an address of an interface that rxed serves", dest, source)
 	default:
 		err = id.useRoute(path)

@@ -160,9 +160,9 @@ func gidIndex(s *link.State, gid netip.Addr) (uint8, error) {
 }
 
 // gidFor returns the GID that stands for an address. Every loopback address is the device itself,
-// whether or not its table has it.
+// whether or not its table has it, unless its link reaches other devices there.
 func gidFor(s *link.State, ip netip.Addr) netip.Addr {
-	if _, err := gidIndex(s, ip); err != nil && ip.IsLoopback() {
+	if _, err := gidIndex(s, ip); err != nil && ip.IsLoopback() && !s.ReachesLoopback() {
 		return sourceFor(s, ip)
 	}
 	return ip

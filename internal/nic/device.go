@@ -59,6 +59,8 @@ type Device struct {
 	statusMemory []byte
 	lostEvents   atomic.Uint64
 
+	routeMTUWarning sync.Once
+
 	ctx     context.Context // Ends when the device begins to close.
 	cancel  context.CancelFunc
 	running sync.WaitGroup

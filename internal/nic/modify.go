@@ -1,6 +1,7 @@
 package nic
 
 import (
+	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 
 	"github.com/rxed/rxed/internal/abi"
@@ -33,12 +34,17 @@ func (q *QP) Modify(a abi.QPAttr, mask ib.AttrMask) (err error) {
 		}
 		address := a.Path
 		address.TrafficClass = address.TrafficClass&^ecnBits | ecnCapable
-		if path, err = q.dev.resolve(address, wire.FlowLabel(q.number, destQP)); err != nil {
+		path, err = q.dev.resolve(address, wire.FlowLabel(q.number, destQP))
+		if err != nil {
 			return err
+		}
+		if mask&ib.AttrMTU != 0 {
+			q.dev.checkRouteMTU(path, a.MTU)
 		}
 	}
 	q.shard.Do(func(*engine.Shard) {
-		if err = q.check(&a, &attr, mask); err != nil {
+		err = q.check(&a, &attr, mask)
+		if err != nil {
 			return
 		}
 		if path != nil {
@@ -50,6 +56,18 @@ func (q *QP) Modify(a abi.QPAttr, mask ib.AttrMask) (err error) {
 	})
 	path.Release() // The one that was replaced, or was not needed after all.
 	return err
+}
+
+// checkRouteMTU warns of a path MTU that the route does not carry. It is no error, since both ends must
+// agree on one, and small messages still pass.
+func (d *Device) checkRouteMTU(path *link.Path, mtu ib.MTU) {
+	if fits := d.pathMTU(path.Source, path.Dest); fits < mtu && !path.Local {
+		d.routeMTUWarning.Do(func() {
+			d.log.Warn("a QP's path MTU is larger than its route carries, so large messages will fail; "+
+				"give both ends the smaller one, or connect through the connection manager",
+				zap.Stringer("peer", path.Dest), zap.Uint32("path_mtu", uint32(mtu)), zap.Uint32("fits", uint32(fits)))
+		})
+	}
 }
 
 func (q *QP) check(a *abi.QPAttr, attr *transport.Attr, mask ib.AttrMask) error {

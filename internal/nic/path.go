@@ -1,6 +1,8 @@
 package nic
 
 import (
+	"cmp"
+	"net/netip"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -8,6 +10,7 @@ import (
 	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/nic/memory"
+	"github.com/rxed/rxed/transport/ib"
 	"github.com/rxed/rxed/transport/wire"
 )
 
@@ -36,6 +39,21 @@ func (d *Device) resolve(a abi.Path, flowLabel uint32) (*link.Path, error) {
 		flow.FlowLabel = flowLabel
 	}
 	return link.NewPath(d.ctx, d.link, source, flow)
+}
+
+// route returns what the kernel knows of the way to an address. It knows nothing of one that is the device's
+// own or a group.
+func (d *Device) route(source, dest netip.Addr) link.Route {
+	if d.link.State().IsLocal(dest) || dest.IsMulticast() {
+		return link.Route{}
+	}
+	return d.link.Route(source, dest)
+}
+
+// pathMTU returns the largest path MTU that the link and the route to an address carry.
+func (d *Device) pathMTU(source, dest netip.Addr) ib.MTU {
+	size := d.link.State().MTU
+	return link.PathMTU(min(size, cmp.Or(d.route(source, dest).MTU, size)))
 }
 
 // AddAH makes an address handle, by which the client's datagrams name where they go.

@@ -28,7 +28,7 @@ func (d *Device) Query() abi.DeviceReply {
 func (d *Device) Describe() report.Device {
 	state := d.link.State()
 	row := report.Device{
-		Name: d.name, Interface: state.Interface, Mode: state.Mode, Up: state.Up, MTU: state.PathMTU(), Workers: len(d.shards),
+		Name: d.name, Interface: state.Interface, Link: string(state.Kind), Mode: state.Mode, Up: state.Up, MTU: state.PathMTU(), Workers: len(d.shards),
 		GUID: fmt.Sprintf("%04x:%04x:%04x:%04x", d.guid>>48, d.guid>>32&0xffff, d.guid>>16&0xffff, d.guid&0xffff),
 		GIDs: []report.GID{},
 	}

@@ -18,6 +18,7 @@ import (
 type Device struct {
 	Name      string `json:"name"`
 	Interface string `json:"interface"`
+	Link      string `json:"link"` // "xdp", "udp" or "loopback".
 	Mode      string `json:"mode"`
 	GUID      string `json:"guid"`
 	Up        bool   `json:"up"`

@@ -95,6 +95,14 @@ func (e *Envelope) Addresses() (src, dst netip.Addr) {
 	return netip.AddrFrom4([4]byte(e.IP[12:])), netip.AddrFrom4([4]byte(e.IP[16:]))
 }
 
+// TrafficClass returns the DSCP and ECN bits.
+func (e *Envelope) TrafficClass() uint8 {
+	if e.IsIPv6() {
+		return uint8(be.Uint16(e.IP) >> 4)
+	}
+	return e.IP[1]
+}
+
 // Congested reports whether a switch has marked the frame with ECN's "congestion experienced".
 func (e *Envelope) Congested() bool {
 	return len(e.IP) == ipv4Size && e.IP[1]&ecnMask == ecnMask || e.IsIPv6() && e.IP[1]>>4&ecnMask == ecnMask

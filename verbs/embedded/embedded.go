@@ -10,29 +10,59 @@ package embedded
 
 import (
 	"errors"
+	"os"
 
 	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 
 	"github.com/rxed/rxed/internal/control"
 	"github.com/rxed/rxed/internal/dial"
 	"github.com/rxed/rxed/internal/link"
-	"github.com/rxed/rxed/internal/link/ethernet"
+	"github.com/rxed/rxed/internal/link/auto"
 	"github.com/rxed/rxed/internal/link/fabric"
 	"github.com/rxed/rxed/internal/link/loopback"
 	"github.com/rxed/rxed/internal/nic"
 	"github.com/rxed/rxed/verbs"
 )
 
-// An Option configures a device. There are none yet: a device has one worker and no log, and on an
-// interface it has the defaults of rxed's --xdp-mode, --zero-copy and --allow.
+// An Option configures a device. A device has one worker, and on an interface it has the defaults of
+// rxed's --xdp-mode, --zero-copy and --allow.
 type Option interface {
-	option()
+	apply(*auto.Config) error
 }
 
-// Open starts a device on a network interface. It needs the privileges that rxed needs, and no
-// rxed may be running on that interface.
-func Open(iface string, _ ...Option) (*verbs.Device, error) {
-	l, err := ethernet.Open(ethernet.Config{Interface: iface, Workers: 1})
+// A Link is a way for packets to reach an interface.
+type Link string
+
+// The links. Without a choice, [Open] takes XDP where it can, and otherwise UDP with a warning.
+const (
+	LinkAuto Link = "auto"
+	LinkXDP  Link = "xdp" // AF_XDP sockets, which need the privileges that rxed needs for them.
+	LinkUDP  Link = "udp" // UDP sockets, which need none.
+)
+
+type linkOption Link
+
+func (o linkOption) apply(c *auto.Config) error { return c.Link.Set(string(o)) }
+
+// WithLink chooses the link of [Open].
+func WithLink(l Link) Option { return linkOption(l) }
+
+// Open starts a device on a network interface, on which no rxed may be running. It writes warnings about
+// its link to the standard error.
+func Open(iface string, options ...Option) (*verbs.Device, error) {
+	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{NameKey: "name", MessageKey: "message", ConsoleSeparator: ": "})
+	log := zap.New(zapcore.NewCore(encoder, zapcore.Lock(os.Stderr), zap.WarnLevel)).Named("rxed")
+	config := auto.Config{Interface: iface, Workers: 1, Log: log}
+	for _, o := range options {
+		if o == nil {
+			continue
+		}
+		if err := o.apply(&config); err != nil {
+			return nil, err
+		}
+	}
+	l, err := auto.Open(config)
 	if err != nil {
 		return nil, err
 	}

@@ -14,7 +14,8 @@ import (
 // Config says how to open a [Link].
 type Config struct {
 	Interface string
-	Workers   int // 0 means 1.
+	Addresses []netip.Addr // Those of the interface that the link serves. Empty serves all.
+	Workers   int          // 0 means 1.
 	Mode      XDPMode
 	ZeroCopy  bool           // Needs native XDP and the driver's support; there is no fallback.
 	Allow     []netip.Prefix // The networks that packets may come from. Empty allows all.
@@ -23,8 +24,6 @@ type Config struct {
 
 func (c Config) check() error {
 	switch {
-	case c.Interface == "":
-		return fmt.Errorf("%w: no interface is named; choose one from \"ip link\"", unix.EINVAL)
 	case c.Workers < 1 || c.Workers > bpf.MaxWorkers:
 		return fmt.Errorf("%w: %d workers; use 1 to %d", unix.EINVAL, c.Workers, bpf.MaxWorkers)
 	case c.Mode > XDPGeneric:

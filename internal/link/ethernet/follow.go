@@ -27,10 +27,7 @@ func (l *Link) follow() {
 	l.host.Watch(func(e netif.Event) {
 		l.resolver.Notify(e)
 		if e.Topic == netif.Interfaces {
-			select {
-			case outdated <- struct{}{}:
-			default:
-			}
+			netif.Signal(outdated)
 		}
 	})
 	l.following.Go(func() {
@@ -82,11 +79,7 @@ func (l *Link) refresh() error {
 	if err != nil {
 		return err
 	}
-	vlans, err := l.host.VLANs(l.ifindex)
-	if err != nil {
-		return err
-	}
-	l.iface, l.vlans = iface, vlans
+	l.iface = iface
 	table, err := l.nextTable()
 	if err != nil {
 		return err
@@ -96,6 +89,7 @@ func (l *Link) refresh() error {
 	}
 	l.state.Publish(&link.State{
 		Interface: iface.Name,
+		Kind:      link.XDP,
 		Mode:      l.mode(),
 		MAC:       iface.MAC,
 		Up:        iface.Enabled && iface.Carrier,
@@ -104,7 +98,7 @@ func (l *Link) refresh() error {
 
 		ReceiveDepth: l.receiveDepth(),
 	})
-	return l.rejoin()
+	return errors.Join(l.rejoin(), l.host.Do(func() error { return l.claims.fit(table) }))
 }
 
 func (l *Link) mode() string {
@@ -119,24 +113,19 @@ func (l *Link) mode() string {
 func (l *Link) maxPacket() int { return l.queues[0].MaxFrame() - frameOverhead }
 
 func (l *Link) nextTable() ([]link.Address, error) {
-	all, err := l.host.Addresses()
+	addresses, vlans, err := l.host.Served(l.iface, l.config.Addresses)
 	if err != nil {
 		return nil, err
 	}
-	var own, tagged []link.Address
-	for _, a := range all {
-		if a.Interface == l.ifindex {
-			own = append(own, a)
-		} else if id, ok := l.vlans[a.Interface]; ok {
-			a.VLAN = id
-			tagged = append(tagged, a)
-		}
-	}
+	l.vlans = vlans
 	isLinkLocal := func(a link.Address) bool {
 		return a.Interface == l.ifindex && a.IP.Is6() && a.IP.IsLinkLocalUnicast()
 	}
 	derived := link.Address{IP: linkLocal(l.iface.MAC), Interface: l.ifindex}
-	table, omitted := netif.NextTable(l.State().Addresses, append(own, tagged...), isLinkLocal, derived)
+	if len(l.config.Addresses) > 0 && len(addresses) > 0 {
+		derived = addresses[0]
+	}
+	table, omitted := netif.NextTable(l.State().Addresses, addresses, isLinkLocal, derived)
 	if omitted > l.omitted {
 		l.log.Warn("the GID table is full", zap.Int("size", link.MaxAddresses), zap.Int("omitted", omitted))
 	}

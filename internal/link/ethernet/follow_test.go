@@ -146,7 +146,7 @@ func TestJoinRefusesHostsAndTooManyGroups(t *testing.T) {
 	_, err := n.Join(n.IPv4)
 	wantError(t, err, unix.EINVAL, "224.0.0.0/4")
 	group := group4
-	for range maxGroups {
+	for range link.MaxGroups {
 		_, err := n.Join(group)
 		check(t, err)
 		group = group.Next()

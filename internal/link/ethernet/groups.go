@@ -11,11 +11,9 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 
+	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/netif"
 )
-
-// maxGroups is how many multicast groups a link can be in.
-const maxGroups = 1024
 
 // A membership keeps the kernel in a group, on the interface and on each of its VLANs.
 type membership struct {
@@ -49,8 +47,8 @@ func (l *Link) Join(group netip.Addr) (leave func(), err error) {
 }
 
 func (l *Link) addGroup(group netip.Addr) error {
-	if len(l.groups) == maxGroups {
-		return fmt.Errorf("join %v: %w: the device is in %d groups already; leave one", group, unix.ENOBUFS, maxGroups)
+	if len(l.groups) == link.MaxGroups {
+		return fmt.Errorf("join %v: %w: the device is in %d groups already; leave one", group, unix.ENOBUFS, link.MaxGroups)
 	}
 	m := &membership{sockets: make(map[int]int)}
 	err := l.joinEverywhere(group, m)

@@ -16,6 +16,7 @@ import (
 	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/netlab"
 	"github.com/rxed/rxed/internal/test/testhost"
+	"github.com/rxed/rxed/transport/wire"
 )
 
 func TestMain(m *testing.M) { testhost.Main(m) }
@@ -92,7 +93,7 @@ func (n node) await(t *testing.T, what string, done func(*link.State) bool) {
 func packet(mac link.MAC, dst netip.Addr, qpn uint32, payload int) []byte {
 	be := binary.BigEndian
 	udp := make([]byte, 8+12+payload)
-	be.PutUint16(udp[2:], rocePort)
+	be.PutUint16(udp[2:], wire.Port)
 	be.PutUint16(udp[4:], uint16(len(udp)))
 	be.PutUint32(udp[12:], qpn)
 	for i := range payload {

@@ -32,7 +32,6 @@ type Link struct {
 	resolver *netif.Resolver
 	program  *bpf.Program
 	ports    []*port
-	held     heldPort
 	state    *netif.Publisher
 
 	done      chan struct{}
@@ -46,6 +45,7 @@ type Link struct {
 	queues  []*queue
 	served  queueCount // What the queues and the ports were last fitted to.
 	failed  uint64     // The XDP program's count of failures at that time.
+	claims  claims
 	groups  map[netip.Addr]*membership
 }
 
@@ -63,6 +63,7 @@ func Open(c Config) (*Link, error) {
 		log:    cmp.Or(c.Log, zap.NewNop()).With(zap.String("interface", c.Interface)),
 		state:  netif.NewPublisher(),
 		done:   make(chan struct{}),
+		claims: claims{},
 		groups: make(map[netip.Addr]*membership),
 	}
 	if err := l.open(); err != nil {
@@ -84,7 +85,7 @@ func (l *Link) open() (err error) {
 	}
 	l.resolver = netif.NewResolver(l.host, l.log)
 	// The queues come after the program, because attaching can add some.
-	for _, step := range []func() error{l.findInterface, l.holdPort, l.attach, l.makePorts, l.fitQueues, l.refresh} {
+	for _, step := range []func() error{l.findInterface, l.claimPort, l.attach, l.makePorts, l.fitQueues, l.refresh} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -92,25 +93,21 @@ func (l *Link) open() (err error) {
 	return nil
 }
 
-func (l *Link) holdPort() (err error) {
-	l.held, err = holdPort(l.ifindex)
-	return err
+func (l *Link) claimPort() error {
+	table, err := l.nextTable()
+	if err != nil {
+		return err
+	}
+	return cmp.Or(netif.CheckServed(l.config.Addresses, &link.State{Interface: l.iface.Name, Addresses: table}), l.claims.fit(table))
 }
 
 func (l *Link) findInterface() (err error) {
-	l.iface, err = l.host.InterfaceByName(l.config.Interface)
-	switch {
-	case errors.Is(err, unix.ENODEV):
-		return fmt.Errorf("%w: choose one that \"ip link\" lists in this network namespace", err)
-	case err != nil:
-		return err
-	case !l.iface.Ethernet:
-		return fmt.Errorf("%w: it is not Ethernet; choose an Ethernet interface, or use --loopback", unix.EMEDIUMTYPE)
-	case !l.iface.Enabled:
-		return fmt.Errorf("%w: bring it up (ip link set %s up)", unix.ENETDOWN, l.iface.Name)
+	l.iface, err = l.host.Choose(l.config.Interface)
+	if err == nil && !l.iface.Ethernet {
+		return fmt.Errorf("%w: it is not Ethernet; choose an Ethernet interface, or use --link udp or --loopback", unix.EMEDIUMTYPE)
 	}
 	l.ifindex = l.iface.Index
-	return nil
+	return err
 }
 
 // attach loads and attaches the XDP program, and settles the mode.
@@ -118,7 +115,9 @@ func (l *Link) attach() (err error) {
 	if l.program, err = bpf.Load(l.config.Workers, l.config.Allow...); err != nil {
 		return err
 	}
-	if l.config.Mode != XDPGeneric {
+	// A bond runs native XDP on its slaves, whose frames a socket on the bond never sees.
+	onBond := l.iface.Kind == "bond" && l.config.Mode == XDPAuto && !l.config.ZeroCopy
+	if l.config.Mode != XDPGeneric && !onBond {
 		err := l.program.AttachNative(l.ifindex)
 		if err == nil || errors.Is(err, unix.EBUSY) || l.config.Mode == XDPNative || l.config.ZeroCopy {
 			l.config.Mode = XDPNative
@@ -167,6 +166,16 @@ func (l *Link) Resolve(ctx context.Context, src link.Address, dst netip.Addr) (l
 	return l.resolver.Resolve(ctx, src, dst)
 }
 
+// Route implements [link.Link].
+func (l *Link) Route(src, dst netip.Addr) link.Route {
+	for _, a := range l.State().Addresses {
+		if a.IP == src && src.IsValid() {
+			return l.resolver.Route(a.Interface, src, dst)
+		}
+	}
+	return l.resolver.Route(l.ifindex, src, dst)
+}
+
 // Close detaches the XDP program and releases all else. A second call does nothing.
 func (l *Link) Close() error {
 	l.mu.Lock()
@@ -196,5 +205,6 @@ func (l *Link) Close() error {
 	for _, p := range l.ports {
 		p.replaced.Close()
 	}
-	return errors.Join(append(errs, l.held.close())...)
+	l.claims.close()
+	return errors.Join(errs...)
 }

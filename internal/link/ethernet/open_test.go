@@ -14,6 +14,7 @@ import (
 	"github.com/rxed/rxed/bpf"
 	"github.com/rxed/rxed/internal/netlab"
 	"github.com/rxed/rxed/internal/test/testhost"
+	"github.com/rxed/rxed/transport/wire"
 	"github.com/rxed/rxed/xdp"
 )
 
@@ -61,7 +62,7 @@ func TestOpenRefusesATakenPort(t *testing.T) {
 	for _, network := range []string{"udp4", "udp6"} {
 		var other net.PacketConn
 		var err error
-		h.Do(t, func() { other, err = net.ListenUDP(network, &net.UDPAddr{Port: rocePort}) })
+		h.Do(t, func() { other, err = net.ListenUDP(network, &net.UDPAddr{Port: wire.Port}) })
 		check(t, err)
 		_, err = tryOpen(t, h, Config{})
 		wantError(t, err, unix.EADDRINUSE, "Soft-RoCE")

@@ -63,12 +63,8 @@ func (p *Port) RoomAt(port int) int {
 // SendTo is [link.Port.Send] for the way to one port.
 func (p *Port) SendTo(port int, path *link.Path, train []wire.Packet) (bytes int) {
 	q := &p.queues[port]
-	wasBlocked := q.Blocked()
-	bytes = p.Framer.Send(q, path, train)
-	if q.Blocked() && !wasBlocked {
-		p.blocked = append(p.blocked, q)
-	}
-	return bytes
+	defer p.watch(q, q.Blocked())
+	return p.Framer.Send(q, path, train)
 }
 
 // Flush implements [link.Port].
@@ -89,7 +85,16 @@ func (p *Port) Receive(_ transport.Time, deliver func(*link.Train)) int {
 	return n
 }
 
-// Forward passes a datagram that has arrived on to another port, and reports whether that had room.
-func (p *Port) Forward(port int, datagram *link.Train) bool {
-	return p.RoomAt(port) > 0 && p.Framer.Forward(&p.queues[port], datagram)
+// Forward passes a train that has arrived on to another port.
+func (p *Port) Forward(port int, t *link.Train) {
+	q := &p.queues[port]
+	defer p.watch(q, q.Blocked())
+	p.Framer.Forward(q, t)
+}
+
+// watch lists a queue that has become blocked.
+func (p *Port) watch(q *framing.Queue, wasBlocked bool) {
+	if q.Blocked() && !wasBlocked {
+		p.blocked = append(p.blocked, q)
+	}
 }

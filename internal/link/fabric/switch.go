@@ -73,6 +73,9 @@ func (l *Link) Resolve(_ context.Context, _ link.Address, dst netip.Addr) (link.
 	return link.FixedHop(l.states[i].MAC), nil
 }
 
+// Route implements [link.Link]. The switch has no routes.
+func (*Link) Route(_, _ netip.Addr) link.Route { return link.Route{} }
+
 // Join implements [link.Link]. Every group's frames arrive anyway.
 func (*Link) Join(netip.Addr) (func(), error) { return func() {}, nil }
 

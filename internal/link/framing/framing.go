@@ -16,8 +16,7 @@ type Framer struct {
 	sizes            [link.MaxTrain]int
 	frames, payloads [link.MaxTrain][]byte
 
-	arrival   arrival
-	forwarded [link.MaxFrame]byte
+	arrival arrival
 
 	malformed, wrongICRC, linkDown, queueFull atomic.Uint64
 }

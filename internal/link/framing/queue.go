@@ -9,7 +9,7 @@ import (
 
 const (
 	// maxWaiting bounds the bytes that wait for room in an outlet. Only what is sent without asking
-	// for room adds up: management datagrams, and the last ACKs of QPs that are gone.
+	// for room adds up: management datagrams, the last ACKs of QPs that are gone, and forwarded trains.
 	maxWaiting = 4 << 20
 	lengthSize = 2
 )

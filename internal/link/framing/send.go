@@ -17,20 +17,12 @@ const (
 // queued, so that timers run and QPs fail or recover as they would with a cable pulled.
 func (f *Framer) Send(q *Queue, path *link.Path, train []wire.Packet) (bytes int) {
 	state, route := f.state(), path.Route
-	sizes, envelope := f.sizes[:len(train)], route.Size()+icrc.Size
-	for i := range train {
-		p := &train[i]
-		size := envelope + p.Opcode.HeaderSize() + (len(p.Payload)+3)&^3
-		sizes[i], bytes = size, bytes+size
-	}
+	bytes = f.measure(&route, train)
 	if !state.Up && !q.Internal {
 		f.linkDown.Add(uint64(len(train)))
 		return bytes
 	}
-	frames := f.frames[:q.reserve(f.frames[:], sizes)]
-	if len(frames) < len(train) {
-		f.queueFull.Add(uint64(len(train) - len(frames)))
-	}
+	frames := f.reserve(q, len(train))
 	route.SetMACs(state.MAC, path.Hop.MAC())
 	mirrored := f.mirror != nil && (path.Local || !q.Internal) // A multicast frame is shown only once.
 	f.fill(frames, &route, train, mirrored || !q.Internal)
@@ -41,6 +33,26 @@ func (f *Framer) Send(q *Queue, path *link.Path, train []wire.Packet) (bytes int
 	}
 	q.commit()
 	return bytes
+}
+
+// measure notes the sizes of a train's frames, and returns their sum.
+func (f *Framer) measure(route *wire.Route, train []wire.Packet) (bytes int) {
+	sizes, envelope := f.sizes[:len(train)], route.Size()+icrc.Size
+	for i := range train {
+		p := &train[i]
+		size := envelope + p.Opcode.HeaderSize() + (len(p.Payload)+3)&^3
+		sizes[i], bytes = size, bytes+size
+	}
+	return bytes
+}
+
+// reserve returns room in a queue for the n frames that were measured, and counts those that find none.
+func (f *Framer) reserve(q *Queue, n int) [][]byte {
+	frames := f.frames[:q.reserve(f.frames[:], f.sizes[:n])]
+	if len(frames) < n {
+		f.queueFull.Add(uint64(n - len(frames)))
+	}
+	return frames
 }
 
 // fill writes the frames of a train. The headers of all come first, and each payload is then copied
@@ -72,14 +84,15 @@ func (f *Framer) fill(frames [][]byte, route *wire.Route, train []wire.Packet, w
 	}
 }
 
-// Forward offers a datagram that has arrived to an internal queue, with the IP header that it came with.
-func (f *Framer) Forward(q *Queue, datagram *link.Train) bool {
-	src, dst := datagram.Envelope.Addresses()
-	route, p := wire.NewRoute(wire.Path{Src: src, Dst: dst}), &datagram.Packets[0]
-	frame := f.forwarded[:]
-	room, size := p.Encode(frame[route.Size():], len(p.Payload))
-	copy(room, p.Payload)
-	size = route.Wrap(frame, size)
-	copy(frame[ethernetSize:], datagram.Envelope.IP)
-	return q.offer(frame[:size])
+// Forward passes a train that has arrived to an internal queue, with the IP header that it came with.
+func (f *Framer) Forward(q *Queue, t *link.Train) {
+	src, dst := t.Envelope.Addresses()
+	route := wire.NewRoute(wire.Path{Src: src, Dst: dst, TrafficClass: t.Envelope.TrafficClass()})
+	f.measure(&route, t.Packets)
+	frames := f.reserve(q, len(t.Packets))
+	f.fill(frames, &route, t.Packets, false)
+	if len(frames) == 1 && t.Packets[0].Opcode.Service() == wire.UD { // A receive shows all of that header.
+		copy(frames[0][ethernetSize:], t.Envelope.IP)
+	}
+	q.commit()
 }

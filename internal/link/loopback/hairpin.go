@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/link/fabric"
@@ -13,6 +14,8 @@ import (
 	"github.com/rxed/rxed/transport/ib"
 	"github.com/rxed/rxed/transport/wire"
 )
+
+const retryTime = 50 * time.Microsecond
 
 // A shardSet has a bit for each shard.
 type shardSet uint64
@@ -35,8 +38,8 @@ func NewHairpin(l link.Link, shards int) (*Hairpin, error) {
 	h := &Hairpin{}
 	h.members.Store(&map[netip.Addr]shardSet{})
 	for i := range shards {
-		p := &hairpinPort{Port: l.Port(i), inner: inner[i], hairpin: h, shard: i}
-		p.fromWire = p.arrive
+		p := &hairpinPort{Port: l.Port(i), inner: inner[i], hairpin: h, shard: i, retryAt: transport.Never}
+		p.arrived = p.arrive
 		h.ports = append(h.ports, p)
 	}
 	return h, nil
@@ -72,7 +75,8 @@ type hairpinPort struct {
 	hairpin *Hairpin
 	shard   int
 
-	fromWire    func(*link.Train) // Made once, since making a closure allocates.
+	retryAt     transport.Time    // When to offer forwarded trains again to an inbox that was full.
+	arrived     func(*link.Train) // Made once, since making a closure allocates.
 	deliver     func(*link.Train)
 	descriptors []int
 	missed      atomic.Uint64
@@ -110,26 +114,43 @@ func (p *hairpinPort) Flush() (backlog bool) {
 }
 
 func (p *hairpinPort) Receive(now transport.Time, deliver func(*link.Train)) int {
-	p.deliver = deliver
-	return p.Port.Receive(now, p.fromWire) + p.inner.Receive(now, deliver)
+	p.deliver, p.retryAt = deliver, transport.Never
+	n := p.Port.Receive(now, p.arrived) + p.inner.Receive(now, deliver)
+	if p.inner.Flush() {
+		p.retryAt = now.Add(retryTime)
+	}
+	return n
 }
 
-// arrive takes a train from the network. A multicast datagram is copied to the other shards that
-// want it, and one that is too far behind misses it.
+// arrive takes a train from the network. A link may bring it to another shard than its QP's.
 func (p *hairpinPort) arrive(t *link.Train) {
-	if t.Packets[0].DestQP == ib.MulticastQPN {
-		_, group := t.Envelope.Addresses()
-		members := p.membersOf(group)
-		for set := members &^ (1 << p.shard); set != 0; set &= set - 1 {
-			if !p.inner.Forward(bits.TrailingZeros64(uint64(set)), t) {
-				p.missed.Add(1)
-			}
-		}
-		if members != 0 && members&(1<<p.shard) == 0 {
-			return
+	to, shards := t.Packets[0].DestQP, len(p.hairpin.ports)
+	switch {
+	case shards == 1:
+		p.deliver(t)
+	case to == ib.MulticastQPN:
+		p.spread(t)
+	case link.ShardOf(to, shards) == p.shard:
+		p.deliver(t)
+	default:
+		p.inner.Forward(link.ShardOf(to, shards), t)
+	}
+}
+
+// spread copies a multicast datagram to the shards that want it. One that is too far behind misses it.
+func (p *hairpinPort) spread(t *link.Train) {
+	_, group := t.Envelope.Addresses()
+	members := p.membersOf(group)
+	for set := members &^ (1 << p.shard); set != 0; set &= set - 1 {
+		if shard := bits.TrailingZeros64(uint64(set)); p.inner.RoomAt(shard) > 0 {
+			p.inner.Forward(shard, t)
+		} else {
+			p.missed.Add(1)
 		}
 	}
-	p.deliver(t)
+	if members == 0 || members&(1<<p.shard) != 0 {
+		p.deliver(t)
+	}
 }
 
 func (p *hairpinPort) Descriptors() []int {
@@ -137,7 +158,7 @@ func (p *hairpinPort) Descriptors() []int {
 	return p.descriptors
 }
 
-func (p *hairpinPort) Sleep() transport.Time { return min(p.Port.Sleep(), p.inner.Sleep()) }
+func (p *hairpinPort) Sleep() transport.Time { return min(p.Port.Sleep(), p.inner.Sleep(), p.retryAt) }
 
 func (p *hairpinPort) Wake() {
 	p.Port.Wake()

@@ -74,7 +74,7 @@ func (l *Link) refresh() error {
 		l.log.Warn("the GID table is full", zap.Int("size", link.MaxAddresses), zap.Int("omitted", omitted))
 	}
 	l.omitted = omitted
-	l.state.Publish(&link.State{Mode: "loopback", Up: true, MTU: mtu, Addresses: table, Loopback: true})
+	l.state.Publish(&link.State{Kind: link.Loopback, Mode: "loopback", Up: true, MTU: mtu, Addresses: table, Loopback: true})
 	return nil
 }
 
@@ -112,6 +112,9 @@ func (*Link) Resolve(_ context.Context, _ link.Address, dst netip.Addr) (link.Ne
 	return nil, fmt.Errorf("resolve %v: %w: a loopback device reaches only this host's addresses; "+
 		"serve an interface (rxed --iface NAME)", dst, unix.ENETUNREACH)
 }
+
+// Route knows of no other host.
+func (*Link) Route(_, _ netip.Addr) link.Route { return link.Route{} }
 
 // Join has nothing to do for a valid group, since no frame ever arrives.
 func (*Link) Join(group netip.Addr) (leave func(), err error) {

@@ -79,7 +79,7 @@ func TestDaemonExplainsWhyItCannotStart(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			testhost.NeedTool(t, "ip")
 			h, _ := testhost.Pair(t, netlab.Wire{})
-			rxed := exec.Command(testhost.Build(t, "cmd/rxed"), "--iface", netlab.Iface, "--socket", rig.SocketPath(t))
+			rxed := exec.Command(testhost.Build(t, "cmd/rxed"), "--iface", netlab.Iface, "--link", "xdp", "--socket", rig.SocketPath(t))
 			c.prepare(t, h, rig.Must(h.Netlink.LinkByName(netlab.Iface))(t).Attrs().Index, rxed)
 			expectOneLine(t, h.StartCmd(t, rxed), c.cause, c.remedy)
 		})

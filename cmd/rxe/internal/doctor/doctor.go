@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/rxed/rxed/internal/kernel"
+	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/netif"
 	"github.com/rxed/rxed/internal/report"
 )
@@ -66,6 +67,7 @@ func Examine(socket string, interfaces []string) (findings []Finding, err error)
 		}
 	}
 	e.add("", "privileges", e.checkPrivileges(interfaces))
+	e.add("", "buffers", checkBuffers())
 	e.add("", "rdma_rxe", checkSoftRoCE(softRoCEModule))
 	if len(interfaces) == 0 {
 		e.add("", "interface", Warn.because("no Ethernet interface is up").remedy("bring one up (ip link set NAME up), or use rxed --loopback"))
@@ -94,6 +96,18 @@ func (e *examination) candidates() (names []string, err error) {
 		}
 	}
 	return names, err
+}
+
+// linkOf returns the kind of link that the running daemon has on an interface, or "".
+func (e *examination) linkOf(iface netif.Interface) link.Kind {
+	switch i := slices.IndexFunc(e.devices, func(d report.Device) bool { return d.Interface == iface.Name }); {
+	case i < 0:
+	case link.Kind(e.devices[i].Link) == link.UDP:
+		return link.UDP
+	case iface.XDP:
+		return link.XDP
+	}
+	return ""
 }
 
 // serves reports whether the running daemon has an interface.

@@ -17,15 +17,16 @@ func TestFindingsOnOtherKernelsAndNICs(t *testing.T) {
 		status Status
 		remedy string
 	}{
-		"Linux 5.8":        {checkKernel(linux(5, 8), true), Fail, "upgrade"},
+		"Linux 5.6":        {checkKernel(linux(5, 6), true), Fail, "upgrade"},
+		"Linux 5.8":        {checkKernel(linux(5, 8), true), Warn, "upgrade"},
 		"Linux 5.9":        {checkKernel(linux(5, 9), true), Warn, "6.6"},
 		"Linux 6.6":        {checkKernel(linux(6, 6), true), OK, ""},
-		"no AF_XDP":        {checkKernel(linux(7, 0), false), Fail, "CONFIG_XDP_SOCKETS"},
+		"no AF_XDP":        {checkKernel(linux(7, 0), false), Warn, "CONFIG_XDP_SOCKETS"},
 		"Soft-RoCE":        {checkSoftRoCE(t.TempDir()), Warn, "modprobe -r rdma_rxe"},
 		"no Soft-RoCE":     {checkSoftRoCE(t.TempDir() + "/missing"), OK, ""},
 		"stripped tags":    {candidate{Interface: jumbo, vlans: 1, driver: driver{stripsTags: true}}.checkVLAN(), Warn, "ethtool -K eth7 rxvlan off"},
 		"whole tags":       {candidate{vlans: 1}.checkVLAN(), OK, ""},
-		"too many queues":  {candidate{Interface: jumbo, queues: 1025}.checkQueues(), Fail, "ethtool -L eth7"},
+		"too many queues":  {candidate{Interface: jumbo, queues: 1025}.checkQueues(), Warn, "ethtool -L eth7"},
 		"no multi-buffer":  {candidate{Interface: jumbo, driver: driver{tellsFeatures: true, features: xdpRedirect}}.checkDriver(), Warn, "smaller MTU"},
 		"unknown features": {candidate{Interface: jumbo}.checkDriver(), OK, ""},
 	} {

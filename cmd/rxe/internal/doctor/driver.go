@@ -18,6 +18,7 @@ const (
 	netdevXDPFeatures = 3
 
 	xdpRedirect    = 1 << 1
+	xdpZeroCopy    = 1 << 3
 	xdpMultiBuffer = 1 << 5
 )
 

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"errors"
+	"net/netip"
 	"os"
 	"slices"
 
@@ -9,6 +10,8 @@ import (
 
 	"github.com/rxed/rxed/internal/dial"
 	"github.com/rxed/rxed/internal/kernel"
+	"github.com/rxed/rxed/internal/link"
+	"github.com/rxed/rxed/internal/netif"
 	"github.com/rxed/rxed/internal/privilege"
 	"github.com/rxed/rxed/internal/report"
 )
@@ -26,10 +29,12 @@ func probeAFXDP() bool {
 
 func checkKernel(v kernel.Version, hasAFXDP bool) Finding {
 	switch {
+	case v.Before(5, 7):
+		return Fail.because("%v is too old for either link", v).remedy("upgrade to Linux 6.6 or later")
 	case v.Before(5, 9):
-		return Fail.because("%v cannot attach XDP through a bpf_link", v).remedy("upgrade to Linux 6.6 or later")
+		return Warn.because("%v cannot attach XDP through a bpf_link", v).remedy("upgrade to Linux 6.6 or later")
 	case !hasAFXDP:
-		return Fail.because("%v offers no AF_XDP", v).remedy("use a kernel with CONFIG_XDP_SOCKETS, and allow AF_XDP in any sandbox")
+		return Warn.because("%v offers no AF_XDP, so rxed takes the UDP link", v).remedy("use a kernel with CONFIG_XDP_SOCKETS, and allow AF_XDP in any sandbox")
 	case v.Before(6, 6):
 		return Warn.because("%v has no multi-buffer AF_XDP, so the path MTU is at most 2048", v).remedy("upgrade to Linux 6.6 or later")
 	}
@@ -62,7 +67,23 @@ func (e *examination) checkPrivileges(interfaces []string) Finding {
 	case len(e.devices) > 0 && !slices.ContainsFunc(interfaces, func(name string) bool { return !e.serves(name) }):
 		return OK.because("rxed is running, and its clients need none")
 	}
-	return Fail.because("this user lacks %v, which rxed --iface needs", missing).remedy("run it as root or through its systemd unit, or use rxed --loopback")
+	return Warn.because("this user lacks %v, so rxed takes the UDP link", missing).remedy("for XDP, run it as root or through its systemd unit")
+}
+
+// checkBuffers looks at what limits the UDP link's sockets.
+func checkBuffers() Finding {
+	const usual, advised = 208 << 10, 4 << 20
+	fd, _, err := netif.BindUDP(link.Address{IP: netip.IPv4Unspecified()}, 0, netif.SocketOption{Level: unix.SOL_SOCKET, Name: unix.SO_RCVBUF, Value: advised})
+	if err != nil {
+		return Fail.because("cannot open a UDP socket: %v", err).remedy("allow UDP sockets in any sandbox")
+	}
+	defer unix.Close(fd)
+	doubled, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF) // It cannot fail for this option.
+	if doubled/2 < usual {
+		return Warn.because("a socket may hold %d KiB, less than Linux's default, so the UDP link loses packets", doubled/2>>10).
+			remedy("sysctl net.core.rmem_max=%d net.core.wmem_max=%[1]d", advised)
+	}
+	return OK.because("a socket of the UDP link holds %d KiB", doubled/2>>10)
 }
 
 func checkSoftRoCE(module string) Finding {

@@ -24,7 +24,8 @@ const (
 type candidate struct {
 	netif.Interface
 	driver
-	served     bool // By the running daemon.
+	served     link.Kind // By the running daemon, or "".
+	addresses  []link.Address
 	hasAddress bool // Other than a link-local one.
 	queues     int
 	vlans      int
@@ -35,8 +36,8 @@ func (e *examination) examineInterface(name string) error {
 	if err != nil && !errors.Is(err, unix.ENODEV) {
 		return err
 	}
-	if !iface.Ethernet {
-		e.add(name, "interface", Fail.because("there is no such Ethernet interface").remedy("choose one that \"ip link\" lists in this network namespace"))
+	if err != nil {
+		e.add(name, "interface", Fail.because("there is no such interface").remedy("choose one that \"ip link\" lists in this network namespace"))
 		return nil
 	}
 	c, err := e.inspect(iface)
@@ -44,26 +45,28 @@ func (e *examination) examineInterface(name string) error {
 		return err
 	}
 	e.add(name, "interface", c.checkLink())
-	e.add(name, "driver", c.checkDriver())
+	e.add(name, "link", c.compareLinks())
+	forXDP := c.Ethernet && c.served != link.UDP
+	if forXDP {
+		e.add(name, "driver", c.checkDriver())
+	}
 	e.add(name, "mtu", c.checkMTU())
-	e.add(name, "queues", c.checkQueues())
-	e.add(name, "memlock", c.checkMemlock())
-	e.add(name, "vlan", c.checkVLAN())
-	e.add(name, "xdp", c.checkXDP())
+	if forXDP {
+		e.add(name, "queues", c.checkQueues())
+		e.add(name, "memlock", c.checkMemlock())
+		e.add(name, "vlan", c.checkVLAN())
+		e.add(name, "xdp", c.checkXDP())
+	}
 	e.add(name, "port", c.checkPort())
 	return nil
 }
 
 func (e *examination) inspect(iface netif.Interface) (candidate, error) {
-	addresses, addressErr := e.host.Addresses()
-	vlans, vlanErr := e.host.VLANs(iface.Index)
-	c := candidate{Interface: iface, driver: askDriver(iface), served: iface.XDP && e.serves(iface.Name), vlans: len(vlans)}
+	addresses, vlans, err := e.host.Served(iface, nil)
+	c := candidate{Interface: iface, driver: askDriver(iface), served: e.linkOf(iface), addresses: addresses, vlans: len(vlans)}
 	c.queues, _ = e.host.Queues(iface)
-	c.hasAddress = slices.ContainsFunc(addresses, func(a link.Address) bool {
-		_, onVLAN := vlans[a.Interface]
-		return (a.Interface == iface.Index || onVLAN) && !a.IP.IsLinkLocalUnicast()
-	})
-	return c, errors.Join(addressErr, vlanErr)
+	c.hasAddress = slices.ContainsFunc(addresses, func(a link.Address) bool { return !a.IP.IsLinkLocalUnicast() })
+	return c, err
 }
 
 func (c candidate) checkLink() Finding {
@@ -76,6 +79,19 @@ func (c candidate) checkLink() Finding {
 		return Warn.because("it has no address beyond its own link").remedy("ip address add ADDRESS/BITS dev %s", c.Name)
 	}
 	return OK.because("up, with an address")
+}
+
+// compareLinks says which link is faster, by what the driver offers. docs/performance.md has the figures.
+func (c candidate) compareLinks() Finding {
+	switch {
+	case !c.Ethernet:
+		return OK.because("only --link udp works here, since XDP needs Ethernet")
+	case c.features&xdpZeroCopy != 0:
+		return OK.because("--link udp is faster than XDP in copy mode, except in latency; the driver also offers --zero-copy, which bypasses the kernel")
+	case c.features&xdpRedirect == 0 && c.tellsFeatures:
+		return OK.because("--link udp is faster, since XDP is generic here")
+	}
+	return OK.because("--link udp is faster in bandwidth and message rate, and --link xdp in latency")
 }
 
 func (c candidate) checkDriver() Finding {
@@ -103,7 +119,7 @@ func (c candidate) checkMTU() Finding {
 
 func (c candidate) checkQueues() Finding {
 	if c.queues > bpf.MaxQueues {
-		return Fail.because("%d receive queues are too many", c.queues).remedy("ethtool -L %s combined %d", c.Name, bpf.MaxQueues)
+		return Warn.because("%d receive queues are too many for XDP", c.queues).remedy("ethtool -L %s combined %d", c.Name, bpf.MaxQueues)
 	}
 	return OK.because("receive queues: %d", c.queues)
 }
@@ -114,8 +130,8 @@ func (c candidate) checkMemlock() Finding {
 	}
 	var limit unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) // It cannot fail for this resource.
-	if need := mebibytes(1); !c.served && limit.Cur>>20 < need && len(privilege.ToLockMemory.Missing()) > 0 {
-		return Fail.because("rxed locks %d MiB, and this user may lock %d KiB", need, limit.Cur>>10).remedy("raise the limit (ulimit -l), or grant %v", privilege.ToLockMemory)
+	if need := mebibytes(1); c.served == "" && limit.Cur>>20 < need && len(privilege.ToLockMemory.Missing()) > 0 {
+		return Warn.because("the XDP link locks %d MiB, and this user may lock %d KiB", need, limit.Cur>>10).remedy("raise the limit (ulimit -l), or grant %v", privilege.ToLockMemory)
 	}
 	return OK.because("rxed locks %d MiB with one worker, and %d MiB with two", mebibytes(1), mebibytes(2))
 }
@@ -132,19 +148,19 @@ func (c candidate) checkVLAN() Finding {
 
 func (c candidate) checkXDP() Finding {
 	switch {
-	case c.served:
+	case c.served == link.XDP:
 		return OK.because("rxed's program is attached")
 	case c.XDP:
-		return Fail.because("another XDP program is attached").remedy("stop its owner, or remove it (ip link set dev %s xdp off)", c.Name)
+		return Warn.because("another XDP program is attached, so rxed takes the UDP link").remedy("stop its owner, or remove it (ip link set dev %s xdp off)", c.Name)
 	}
 	return OK.because("no program is attached")
 }
 
 func (c candidate) checkPort() Finding {
-	if c.served {
+	if c.served != "" {
 		return OK.because("rxed holds UDP port 4791")
 	}
-	switch err := ethernet.CheckPort(c.Index); {
+	switch err := ethernet.CheckPort(c.addresses); {
 	case errors.Is(err, unix.EADDRINUSE):
 		return Fail.because("UDP port 4791 is taken").remedy("stop its owner (ss -ulpn sport = 4791), or unload Soft-RoCE (modprobe -r rdma_rxe)")
 	case err != nil:

@@ -42,9 +42,9 @@ func TestDoctorFindsWhatIsWrongAndChangesNothing(t *testing.T) {
 	stranger := append([]string{"prlimit", "--memlock=65536"}, as(t, strangerID)...)
 	before := sh(t, host, "ip -details address")
 	n.expectDiagnosis(t, "daemon:warn", nil)
-	n.expectDiagnosis(t, "daemon:warn privileges:fail memlock:fail", stranger)
-	n.expectDiagnosis(t, "daemon:warn interface:fail interface:fail", nil, "--iface", "eth9,lo")
-	rig.Mentions(t, n.rxe(t, "doctor"), "eth0 driver", "veth", "locks 18 MiB", "remedy: start it")
+	n.expectDiagnosis(t, "daemon:warn privileges:warn memlock:warn", stranger)
+	n.expectDiagnosis(t, "daemon:warn interface:fail", nil, "--iface", "eth9,lo")
+	rig.Mentions(t, n.rxe(t, "doctor"), "eth0 driver", "veth", "--link udp is faster", "locks 18 MiB", "remedy: start it")
 	if after := sh(t, host, "ip -details address"); after != before {
 		t.Errorf("the host was\n%sand is\n%s", before, after)
 	}
@@ -52,7 +52,7 @@ func TestDoctorFindsWhatIsWrongAndChangesNothing(t *testing.T) {
 	n.serve(t, program(t, "rxed", "--iface", netlab.Iface, "--group", fmt.Sprint(strangerID)))
 	n.expectDiagnosis(t, "", nil)
 	n.expectDiagnosis(t, "", stranger)
-	n.expectDiagnosis(t, "daemon:fail privileges:fail xdp:fail port:fail", append([]string{"prlimit", "--memlock=65536"},
+	n.expectDiagnosis(t, "daemon:fail privileges:warn xdp:warn port:fail", append([]string{"prlimit", "--memlock=65536"},
 		as(t, memberID, "--clear-groups", "--inh-caps=+ipc_lock", "--ambient-caps=+ipc_lock")...))
 	n.rxed.Stop(t)
 
@@ -65,10 +65,11 @@ func TestDoctorFindsWhatIsWrongAndChangesNothing(t *testing.T) {
 	})
 	sh(t, host, "ip link set eth0 mtu 1500")
 	sh(t, peer, "ip link set eth0 down")
-	n.expectDiagnosis(t, "daemon:warn interface:warn mtu:warn xdp:fail port:fail", nil)
+	n.expectDiagnosis(t, "daemon:warn interface:warn mtu:warn xdp:warn port:fail", nil)
 
 	if !kernel.Running().Before(6, 3) {
 		sh(t, host, "ip link add bridge0 mtu 300 type bridge")
+		sh(t, host, "ip address add 198.51.100.1/24 dev bridge0")
 		n.expectDiagnosis(t, "daemon:warn interface:fail driver:warn mtu:fail port:fail", nil, "--iface", "bridge0")
 	}
 }

@@ -148,7 +148,7 @@ func TestEachOfTheUnitsCapabilitiesIsNeeded(t *testing.T) {
 	n, all := newNode(t, host), unitCapabilities(t)
 	for i, name := range all {
 		rest := slices.Delete(slices.Clone(all), i, i+1)
-		refused(t, n.start(t, n.asService(t, rest), program(t, "rxed", "--iface", netlab.Iface)), "CAP_"+strings.ToUpper(name))
+		refused(t, n.start(t, n.asService(t, rest), program(t, "rxed", "--iface", netlab.Iface, "--link", "xdp")), "CAP_"+strings.ToUpper(name))
 	}
 }
 
