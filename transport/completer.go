@@ -15,6 +15,7 @@ func (r *requester) handle(now Time, run []wire.Packet) (n int) {
 	s := r.unacked.nearest(p.PSN)
 	isAcknowledge := p.Opcode.On(wire.RC) == wire.Acknowledge
 	if s < r.unacked || s >= r.sent || isAcknowledge && !understood(p.Syndrome) {
+		r.hearEcho(s, p)
 		r.qp.count(ignoredResponses)
 		return n
 	}
@@ -72,7 +73,7 @@ func (r *requester) progress(now Time, to seq) {
 	r.congestion.acknowledged(now, r.unacked, to)
 	r.unacked, r.next = to, max(r.next, to)
 	r.retries, r.rnrRetries = r.qp.attr.RetryCount, r.qp.attr.RNRRetry
-	r.rewound, r.rnrWait, r.probes = false, false, 0
+	r.rewound, r.rnrWait, r.probes, r.echo = false, false, 0, noEcho
 	r.startTimer(now)
 	r.armProbe(now)
 	r.retireFinished()
@@ -206,6 +207,7 @@ func (r *requester) expire(now Time) {
 		r.qp.cfg.Observer.Unanswered()
 		if r.selective() {
 			r.congestion.timedOut(r.unacked, r.next)
+			r.suspectPathMTU()
 		}
 		r.rewound, r.timedOut = false, true
 		r.retry()
@@ -223,7 +225,7 @@ func (r *requester) retry() {
 func (r *requester) spendRetry() bool {
 	if r.retries == 0 {
 		r.qp.count(retriesExceeded)
-		r.failOldest(ib.StatusRetryExceeded, ib.CauseNoAnswer)
+		r.failOldest(ib.StatusRetryExceeded, r.whyUnanswered())
 		return false
 	}
 	r.retries--

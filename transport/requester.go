@@ -34,6 +34,7 @@ type requester struct {
 	rnrWait    bool // The deadline ends the wait after an RNR NAK, not that for an ACK.
 	rewound    bool // A lost response has been asked for again, and has not come yet.
 	timedOut   bool // The ACK timer has expired, and the peer has not answered since.
+	echo       echoState
 	deadline   Time
 
 	unasked  seq  // Packets sent since the last that asked for an ACK.
@@ -62,6 +63,10 @@ func (r *requester) transmit(now Time, out *output) (more bool) {
 	if r.congestion.spacer.mustWait(now) {
 		r.noteSpaced()
 		return false
+	}
+	if r.echo == echoDue || r.echo == twoEchoesDue {
+		r.transmitEcho(out)
+		return true
 	}
 	if r.repairLeft > 0 && r.transmitRepair(now, out) {
 		return true
@@ -412,5 +417,5 @@ func (r *requester) flush() {
 	r.parts.head, r.deadline = r.parts.tail, Never
 	r.congestion.spacer = spacer{}
 	r.forgetEarly()
-	r.blocked, r.draining, r.rnrWait = false, false, false
+	r.blocked, r.draining, r.rnrWait, r.echo = false, false, false, noEcho
 }

@@ -40,7 +40,7 @@ func (r RejectReason) String() string {
 	case RejectStale:
 		return "the peer had an old connection to this QP, which it has now dropped; try again"
 	case RejectMTU:
-		return "the peer's link has a smaller MTU; give both interfaces the same"
+		return "the peer takes no path MTU that this end can offer; check the MTU of both interfaces"
 	case RejectByApplication:
 		return "the peer's program has rejected it"
 	}

@@ -123,6 +123,7 @@ const (
 	CauseCQOverrun          = ib.CauseCQOverrun
 	CauseCorruptQueue       = ib.CauseCorruptQueue
 	CauseInjected           = ib.CauseInjected
+	CausePathMTU            = ib.CausePathMTU
 )
 
 // The kinds of [Completion].

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
@@ -19,6 +20,9 @@ const carrierTimeout = 10 * time.Second
 type Wire struct {
 	MTU    int
 	Queues int // receive and transmit queues at each end
+	// CutUp makes each sender's kernel cut TCP segments and UDP trains into packets, which the receiver's
+	// merges again, as with a NIC that has no segmentation offload. Otherwise they cross a veth whole.
+	CutUp bool
 }
 
 func (w Wire) attrs(name string) netlink.LinkAttrs {
@@ -47,7 +51,27 @@ func Veth(a *Host, portA Port, b *Host, portB Port, w Wire) error {
 	if err := errors.Join(a.configure(portA), b.configure(portB)); err != nil {
 		return err
 	}
+	if w.CutUp {
+		if err := errors.Join(a.cutUp(portA.Name), b.cutUp(portB.Name)); err != nil {
+			return fmt.Errorf("turn off segmentation offload: %w", err)
+		}
+	}
 	return errors.Join(a.WaitUp(portA.Name), b.WaitUp(portB.Name))
+}
+
+func (h *Host) cutUp(name string) error {
+	return h.Do(func() error {
+		tool, err := ethtool.NewEthtool()
+		if err != nil {
+			return err
+		}
+		defer tool.Close()
+		features := map[string]bool{"rx-gro": true}
+		for _, kind := range []string{"udp", "tcp", "tcp6", "tcp-ecn", "tcp-mangleid"} {
+			features["tx-"+kind+"-segmentation"] = false
+		}
+		return tool.Change(name, features)
+	})
 }
 
 // Bridge adds a bridge to the host. It takes the smallest MTU of its ports.

@@ -68,6 +68,7 @@ const (
 	CauseCQOverrun
 	CauseCorruptQueue
 	CauseInjected
+	CausePathMTU
 )
 
 var causeTexts = []string{
@@ -81,7 +82,7 @@ var causeTexts = []string{
 	CauseLocalKey:           "a local buffer is outside its region, unmapped, or has the wrong key or rights; check the scatter list",
 	CauseBind:               "the window cannot be bound; check its state and the region's range and rights",
 	CauseInvalidate:         "the key is not that of a type 2 window bound through this QP",
-	CauseNoAnswer:           "the peer does not answer; check that it runs and is reachable, and that both ends agree on QP numbers, PSNs and GIDs",
+	CauseNoAnswer:           "the peer does not answer; check that it runs and is reachable, that no firewall or NAT is in the way of UDP port 4791, and that both ends agree on QP numbers, PSNs and GIDs",
 	CausePeerNotReady:       "the peer has no receive posted; post receives earlier, or raise rnr_retry",
 	CauseBadResponse:        "the peer's response has the wrong kind or size; check that both ends use one path MTU",
 	CausePeerRefusedRequest: "the peer refused the request; check its QP's access flags, its receive sizes, the path MTU and the alignment of atomics",
@@ -101,6 +102,7 @@ var causeTexts = []string{
 	CauseCQOverrun:          "a completion queue overflowed; make it larger or poll it sooner",
 	CauseCorruptQueue:       "the program overwrote the indices of a work queue",
 	CauseInjected:           "the failure was injected on purpose",
+	CausePathMTU:            "small packets pass and large ones vanish, so some link on the way has a smaller MTU; use a smaller path MTU at both ends, or raise that link's",
 }
 
 func (c Cause) String() string { return name(c, causeTexts) }

@@ -106,7 +106,7 @@ func (l *Link) open() (err error) {
 	if err := l.refresh(); err != nil {
 		return err
 	}
-	if len(l.endpoints) == 0 {
+	if len(l.endpoints) == 0 && len(l.config.Addresses) == 0 {
 		return fmt.Errorf("%w: it has no IP address; give it one (ip address add ADDRESS/BITS dev %s)", unix.EADDRNOTAVAIL, iface.Name)
 	}
 	return netif.CheckServed(l.config.Addresses, l.State())

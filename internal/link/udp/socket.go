@@ -39,6 +39,7 @@ func openSocket(a link.Address, port uint16, extra ...netif.SocketOption) (*sock
 		{Level: unix.SOL_SOCKET, Name: unix.SO_RCVBUF, Value: wantedBuffer},
 		{Level: unix.SOL_SOCKET, Name: unix.SO_SNDBUF, Value: wantedBuffer},
 		{Level: unix.IPPROTO_UDP, Name: unix.UDP_GRO, Value: 1},
+		{Level: unix.IPPROTO_UDP, Name: unix.UDP_NO_CHECK6_RX, Value: 1}, // Other RoCE devices leave the checksum 0.
 	}, extra...)
 	for _, o := range options {
 		all = append(all, netif.SocketOption{Level: level, Name: o[0], Value: o[1]})
