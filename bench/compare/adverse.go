@@ -12,6 +12,7 @@ import (
 
 const (
 	incastSenders  = 4
+	incastStretch  = 4
 	bottleneckGbps = 0.5
 	// The flows share the bottleneck for this long before they are measured.
 	incastSettle = 500 * time.Millisecond

@@ -38,7 +38,7 @@ func compareBuilds(ctx context.Context, o options) error {
 // paired returns the trials of rxed, each followed by its twin with the programs of another folder.
 func paired(trials []trial, bin string) (pairs []trial) {
 	for _, t := range trials {
-		if strings.Contains(t.Peer, viaDaemon) {
+		if strings.Contains(t.Peer, viaDaemon) && !strings.HasSuffix(t.Peer, "on UDP") { // The first release has no such link.
 			twin := t
 			twin.Peer, twin.bin = t.Peer+ofBaseline, bin
 			pairs = append(pairs, t, twin)

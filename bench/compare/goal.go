@@ -42,15 +42,42 @@ func (q quantity) value(r record) (float64, bool) {
 	if !q.isRatio() {
 		return r.median(q.subject, q.metric)
 	}
+	ratios := q.ratios(r)
+	if ratios == nil {
+		return 0, false
+	}
+	return median(ratios), true
+}
+
+// ratios returns that of each round, or none if a figure is missing.
+func (q quantity) ratios(r record) []float64 {
 	subject, reference := r.figure(q.subject).Samples[q.metric], r.figure(q.reference).Samples[q.metric]
 	if len(subject) == 0 || len(subject) != len(reference) || slices.Contains(reference, 0) {
-		return 0, false
+		return nil
 	}
 	ratios := make([]float64, len(subject))
 	for round := range ratios {
 		ratios[round] = subject[round] / reference[round]
 	}
-	return median(ratios), true
+	return ratios
+}
+
+// text returns a ratio for people. One is within noise of 1 if a fifth of the rounds fall on each side.
+func (q quantity) text(r record) string {
+	ratios := slices.Sorted(slices.Values(q.ratios(r)))
+	switch n := len(ratios); {
+	case n == 0:
+		return ""
+	case n > 1 && ratios[(n-1)/5] <= 1 && ratios[n-1-(n-1)/5] >= 1:
+		return "level, within noise"
+	}
+	return digits(median(ratios))
+}
+
+// feature puts a ratio into the page's opening table, and returns it.
+func (s *section) feature(q quantity) quantity {
+	s.featured = append(s.featured, q)
+	return q
 }
 
 // A goal bounds a quantity.

@@ -89,7 +89,7 @@ func (g *guest) boot(ctx context.Context) error {
 	}
 	ours, theirs := os.NewFile(uintptr(fds[0]), "guest"), os.NewFile(uintptr(fds[1]), "guest")
 	vm := &process{name: filepath.Base(g.script)}
-	cmd := exec.Command(g.script, "--mtu", strconv.Itoa(wire.MTU), "--addr", guestAddress+"/24", "--ro", g.bin,
+	cmd := exec.Command(g.script, "--mtu", strconv.Itoa(jumbo.MTU), "--addr", guestAddress+"/24", "--ro", g.bin,
 		"--channel", "3", "--timeout", "86400", "--", "exec 3<>/dev/channel; bash <&3 >&3 2>&3")
 	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = &vm.stdout, &vm.stderr, []*os.File{theirs}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}

@@ -14,13 +14,14 @@ const samplePatience = 3 * time.Minute
 
 // A section is a table of the page, and perhaps a plot.
 type section struct {
-	name    string
-	trials  []trial
-	goals   []goal
-	chart   *chart
-	stretch time.Duration // Its samples are this many times longer than others. 0 is 1.
-	slow    bool          // A round takes long, so it has half as many.
-	precise bool          // Its figures are nearer to their goals than one sample is to the next, so it has thrice as many.
+	name     string
+	trials   []trial
+	goals    []goal
+	featured []quantity // The ratios that the page opens with.
+	chart    *chart
+	stretch  time.Duration // Its samples are this many times longer than others. 0 is 1.
+	slow     bool          // A round takes long, so it has half as many.
+	precise  bool          // Its figures are nearer to their goals than one sample is to the next, so it has thrice as many.
 }
 
 // A trial is one kind of work done by one peer.

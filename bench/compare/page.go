@@ -93,7 +93,7 @@ func (p *page) render(rs results) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	parts := map[string]string{"machine": machineTable(rs), "goals": goalTable(rs)}
+	parts := map[string]string{"machine": machineTable(rs), "summary": summaryTable(rs)}
 	for _, s := range sections() {
 		parts[s.name] = p.part(s, rs)
 	}

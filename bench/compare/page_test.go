@@ -12,7 +12,7 @@ import (
 func blankPage(t *testing.T) *page {
 	t.Helper()
 	var text string
-	for _, name := range append(sectionNames(), "machine", "goals") {
+	for _, name := range append(sectionNames(), "machine", "summary") {
 		begin, end := markers(name)
 		text += "About " + name + "\n" + begin + "stale\n" + end + "\n"
 	}
@@ -74,10 +74,10 @@ func TestARerunKeepsTheOtherSections(t *testing.T) {
 	}
 	text := contents(t, p.path)
 	for part, want := range map[string]bool{
-		"About goals\n": true, "stale": false, "(page/loss.svg)": true,
-		"| 4 KiB frames | bare AF_XDP | 7.00 Gb/s |":                                          true,
-		"| write-bw on one host, 64 KiB | 9.00 Gb/s | TCP: 9.00 Gb/s | 1.00 | > 1 | **no** |": true,
-		"TCP: 7.00 Gb/s": false,
+		"About summary\n": true, "stale": false, "(page/loss.svg)": true,
+		"| 4 KiB frames | bare AF_XDP | 7.00 Gb/s |":                                   true,
+		"| write-bw on one host, 64 KiB | rxed | 9.00 Gb/s | TCP | 9.00 Gb/s | 1.00 |": true,
+		"on one host, 64 KiB | rxed | 7.00":                                            false,
 	} {
 		if strings.Contains(text, part) != want {
 			t.Errorf("presence of %q is not %v in:\n%s", part, want, text)
@@ -103,5 +103,17 @@ func TestPlotsAreWellFormedWithAndWithoutFigures(t *testing.T) {
 func TestTheManualHasEveryMarker(t *testing.T) {
 	if _, err := openPage("../../docs/performance.md"); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestARatioWithinNoiseOfOneIsNoNumber(t *testing.T) {
+	q := ratio(key{Peer: "a"}, key{Peer: "b"}, gbps)
+	for want, samples := range map[string][]float64{"level, within noise": {0.9, 1.17, 1.3}, "1.17": {1.1, 1.17, 1.3}} {
+		r := record{Figures: []figure{
+			{key: q.subject, Samples: map[metric][]float64{gbps: samples}}, {key: q.reference, Samples: map[metric][]float64{gbps: {1, 1, 1}}},
+		}}
+		if got := q.text(r); got != want {
+			t.Errorf("%v gave %q, want %q", samples, got, want)
+		}
 	}
 }

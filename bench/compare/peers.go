@@ -71,16 +71,20 @@ func (h *host) expectSent(bytes int) error {
 
 // iperf measures a TCP stream that is written size bytes at a time.
 func iperf(connect network, size int) probe {
+	if size >= bulk {
+		return iperfWith(connect, size, "--zerocopy")
+	}
+	return iperfWith(connect, size)
+}
+
+func iperfWith(connect network, size int, flags ...string) probe {
 	return counted(pilotFor(size), func(r *rig, messages int) (reading, error) {
 		client, server, err := forTCP(r, connect)
 		if err != nil {
 			return nil, err
 		}
 		command := words("iperf3 -c %v -p %d -l %d -n %d --json", server.IPv4, port, size, messages*size)
-		if size >= bulk {
-			command = append(command, "--zerocopy")
-		}
-		return r.exchange(client, server, command, words("iperf3 -s -1 -p %d", port), func(out string) (reading, error) {
+		return r.exchange(client, server, append(command, flags...), words("iperf3 -s -1 -p %d", port), func(out string) (reading, error) {
 			return parseIperf(out, size)
 		})
 	})

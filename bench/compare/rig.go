@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/internal/dial"
+	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/netlab"
 	"github.com/rxed/rxed/internal/report"
 	"github.com/rxed/rxed/verbs"
@@ -20,7 +22,7 @@ import (
 const clientCPU, serverCPU = 0, 1
 
 var (
-	wire      = netlab.Wire{MTU: 4200}
+	jumbo     = netlab.Wire{MTU: 4200}
 	localhost = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 )
 
@@ -31,6 +33,8 @@ type rig struct {
 	bin    string
 	length time.Duration // Of the sample.
 	guest  *guest        // It belongs to the section.
+	wire   netlab.Wire   // The zero value stands for jumbo.
+	link   link.Kind     // Of its devices, if they are not to choose.
 
 	lab       netlab.Lab
 	processes []*process
@@ -68,7 +72,7 @@ type network func(*rig) (client, server *host, err error)
 
 // plainPair has no XDP program, which would turn off the segmentation offload of veth.
 func plainPair(r *rig) (client, server *host, err error) {
-	a, b, err := r.lab.Pair(wire)
+	a, b, err := r.lab.Pair(cmp.Or(r.wire, jumbo))
 	return &host{Host: a, cpu: clientCPU}, &host{Host: b, cpu: serverCPU}, err
 }
 
@@ -119,7 +123,7 @@ func daemonLoopback(r *rig) (client, server *host, err error) {
 
 // bridged returns a switch, a server on its first port and some clients, each with a daemon.
 func (r *rig) bridged(clients int) (sw *netlab.Switch, hosts []*host, err error) {
-	if sw, err = r.lab.Switch(wire); err != nil {
+	if sw, err = r.lab.Switch(cmp.Or(r.wire, jumbo)); err != nil {
 		return nil, nil, err
 	}
 	for range 1 + clients {
@@ -136,7 +140,7 @@ func (r *rig) bridged(clients int) (sw *netlab.Switch, hosts []*host, err error)
 // serve starts a daemon on the interface of each host.
 func (r *rig) serve(hosts ...*host) error {
 	for _, h := range hosts {
-		if err := r.startDaemon(h, "--iface", netlab.Iface); err != nil {
+		if err := r.startDaemon(h, words("--iface %s %s", netlab.Iface, r.linkFlag())...); err != nil {
 			return err
 		}
 	}
@@ -146,6 +150,13 @@ func (r *rig) serve(hosts ...*host) error {
 		}
 	}
 	return nil
+}
+
+func (r *rig) linkFlag() string {
+	if r.link == "" {
+		return ""
+	}
+	return "--link " + string(r.link)
 }
 
 func (r *rig) startDaemon(h *host, args ...string) error {

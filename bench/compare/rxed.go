@@ -21,7 +21,12 @@ func rxeperf(connect network, test string) probe {
 }
 
 func throughDaemons(test string) probe { return rxeperf(daemonPair, test) }
-func embedded(test string) probe       { return rxeperf(plainPair, test+" --embedded "+netlab.Iface) }
+
+func embedded(test string) probe {
+	return func(r *rig) (reading, error) {
+		return rxeperf(plainPair, test+" --embedded "+netlab.Iface+" "+r.linkFlag())(r)
+	}
+}
 
 func (r *rig) rxeperf(client, server *host, test string) (reading, error) {
 	command := slices.Concat([]string{r.program("rxeperf")}, words("%s -D %g -p %d --json", test, r.length.Seconds(), port))

@@ -36,6 +36,7 @@ const (
 // sections returns all that is measured. Its probes have state, so each run needs its own.
 func sections() []section {
 	return []section{
+		trainSection(), otherWireSection(), adverseTrainSection(),
 		bandwidthSection(), rateSection(), latencySection(), bandwidthBySize(), latencyBySize(), engineSection(),
 		localSection(), lossSection(), qpSection(), idleSection(), incastSection(), sharingSection(),
 		guestSection(),
@@ -192,7 +193,7 @@ func localSection() section {
 	s := section{name: "local"}
 	const work = "write-bw on one host, 64 KiB"
 	write := s.add(work, viaDaemon, gbps, rxeperf(daemonLoopback, sized("write-bw", bulk)))
-	s.aim(ratio(write, s.add(work, plainTCP, gbps, iperf(plainLoopback, bulk)), gbps), above, 1)
+	s.aim(s.feature(ratio(write, s.add(work, plainTCP, gbps, iperf(plainLoopback, bulk)), gbps)), above, 1)
 	return s
 }
 
@@ -213,13 +214,15 @@ func lossSection() section {
 func qpSection() section {
 	s := section{name: "qps", slow: true, chart: &chart{title: "Rate of 64 B WRITEs by active QPs", x: "Active QPs", y: mpps, logX: true}}
 	for count := 1; count <= crowd; count *= 10 {
-		// Deep queues on every QP would take seconds to drain.
-		depth := min(1024, max(8, 8192/count))
-		test := fmt.Sprintf("write-bw -s %d -q %d -t %d", small, count, depth)
-		s.plot(float64(count), qpName(count), viaDaemon, throughDaemons(test))
+		s.plot(float64(count), qpName(count), viaDaemon, throughDaemons(onManyQPs(count)))
 	}
 	s.aim(ratio(key{qpName(crowd), viaDaemon}, key{qpName(1), viaDaemon}, mpps), atLeast, 0.5)
 	return s
+}
+
+func onManyQPs(count int) string {
+	depth := min(1024, max(8, 8192/count)) // Deep queues on every QP would take seconds to drain.
+	return fmt.Sprintf("write-bw -s %d -q %d -t %d", small, count, depth)
 }
 
 func qpName(count int) string {
@@ -242,7 +245,7 @@ func idleSection() section {
 }
 
 func incastSection() section {
-	s := section{name: "incast", stretch: 4}
+	s := section{name: "incast", stretch: incastStretch}
 	k := s.add("4 hosts into 0.5 Gb/s", viaDaemon, gbps, incast)
 	s.aim(alone(k, gbps), atLeast, 0.9*bottleneckGbps)
 	s.aim(alone(k, fairness), atLeast, 0.9)

@@ -50,6 +50,21 @@ func goalTable(rs results) string {
 	return t.String()
 }
 
+// summaryTable lists the featured ratios of the sections that have been measured.
+func summaryTable(rs results) string {
+	t := newTable("Work", "Program", "Gets", "Peer", "Gets", "Ratio")
+	for _, s := range sections() {
+		r, ok := rs[s.name]
+		if !ok {
+			continue
+		}
+		for _, q := range s.featured {
+			t.row(q.subject.Work, q.subject.Peer, r.text(q.subject, q.metric), q.reference.Peer, r.text(q.reference, q.metric), q.text(r))
+		}
+	}
+	return t.String()
+}
+
 func (g goal) cells(r record) []string {
 	work, reference, quotient := g.subject.Work, "", ""
 	if g.subject.Peer != viaDaemon {

@@ -2,6 +2,8 @@
 // no checksum and no copy in user space. It is the ceiling for any transport built on AF_XDP.
 // It has a socket of its own, so that a slowdown in package xdp cannot lower that ceiling.
 //
+// With -udp it measures the ceiling of the UDP link likewise.
+//
 // It needs root, makes its own network namespace and runs its two ends on CPUs 0 and 1:
 //
 //	make bin/wirelimit && sudo bin/wirelimit -payload 4096
@@ -32,6 +34,10 @@ func main() {
 	latency := flag.Bool("latency", false, "measure half a round trip instead of the rate")
 	threaded := flag.Bool("threaded", false, "measure the rate with threaded NAPI on the receiver's CPU")
 	duration := flag.Duration("duration", 2*time.Second, "how long to measure")
+	udp := flag.Bool("udp", false, "measure UDP sockets that send trains, with one copy at each end")
+	var wire netlab.Wire
+	flag.IntVar(&wire.MTU, "mtu", mtu, "of the link, with -udp")
+	flag.BoolVar(&wire.CutUp, "cut", false, "turn off segmentation offload, with -udp")
 	flag.Parse()
 	runtime.GOMAXPROCS(4) // Two spinning threads must not starve the runtime.
 
@@ -39,7 +45,18 @@ func main() {
 	if *latency {
 		measure = pingPong
 	}
-	r, err := run(measure, *payload, *threaded, *duration)
+	var r result
+	var err error
+	switch {
+	case *payload < 0 || *payload > maxPayload:
+		err = fmt.Errorf("-payload must be between 0 and %d", maxPayload)
+	case *duration <= 0:
+		err = errors.New("-duration must be above zero")
+	case *udp:
+		r, err = runUDP(measure, *payload, wire, *duration)
+	default:
+		r, err = run(measure, *payload, *threaded, *duration)
+	}
 	if err == nil {
 		err = json.NewEncoder(os.Stdout).Encode(r)
 	}
@@ -50,12 +67,6 @@ func main() {
 }
 
 func run(measure measurement, payload int, threaded bool, d time.Duration) (result, error) {
-	if payload < 0 || payload > maxPayload {
-		return result{}, fmt.Errorf("-payload must be between 0 and %d", maxPayload)
-	}
-	if d <= 0 {
-		return result{}, errors.New("-duration must be above zero")
-	}
 	var lab netlab.Lab
 	defer lab.Close()
 	h, err := wiredHost(&lab)
@@ -73,12 +84,14 @@ func run(measure measurement, payload int, threaded bool, d time.Duration) (resu
 	if err := errors.Join(h.WaitUp("a"), h.WaitUp("b")); err != nil {
 		return result{}, err
 	}
-	if ends[1].sharesCPU = threaded; threaded {
+	p := pair{&ends[0], &ends[1], batch, window, threaded}
+	if threaded {
+		p.window = wideWindow
 		if err := h.ThreadNAPI("b", farCPU); err != nil {
 			return result{}, err
 		}
 	}
-	return measure(&ends[0], &ends[1], payload, d)
+	return measure(p, payload, d)
 }
 
 // wiredHost returns a host that holds both ends, a and b, of a silent veth pair.

@@ -29,28 +29,37 @@ type result struct {
 	P99  float64 `json:"p99_us,omitempty"`
 }
 
-type measurement func(a, b *socket, payload int, d time.Duration) (result, error)
+// An end is a socket of either kind. It sends frames of a size, and counts those that it receives.
+type end interface {
+	send(frames, size int) error
+	receive() int
+}
+
+// A pair is two ends, and how to stream from a to b.
+type pair struct {
+	a, b          end
+	batch, window int
+	sharesCPU     bool // b yields to a NAPI thread.
+}
+
+type measurement func(p pair, payload int, d time.Duration) (result, error)
 
 // stream measures the rate at which b receives from a.
-func stream(a, b *socket, payload int, d time.Duration) (r result, err error) {
+func stream(p pair, payload int, d time.Duration) (r result, err error) {
 	var received atomic.Int64
-	inFlight := int64(window)
-	if b.sharesCPU {
-		inFlight = wideWindow
-	}
-	err = onTwoCPUs(b, func(frames int) error {
+	err = p.onTwoCPUs(func(frames int) error {
 		received.Add(int64(frames))
 		return nil
 	}, func() error {
 		start, sent := time.Now(), int64(0)
 		for time.Since(start) < d {
-			if sent-received.Load() > inFlight-batch {
+			if sent-received.Load() > int64(p.window-p.batch) {
 				continue
 			}
-			if err := a.send(batch, payload+overhead); err != nil {
+			if err := p.a.send(p.batch, payload+overhead); err != nil {
 				return err
 			}
-			sent += batch
+			sent += int64(p.batch)
 		}
 		rate := float64(received.Load()) / time.Since(start).Seconds()
 		r = result{Mpps: rate / 1e6, Gbps: rate * float64(payload) * 8 / 1e9}
@@ -67,17 +76,17 @@ func stream(a, b *socket, payload int, d time.Duration) (r result, err error) {
 }
 
 // pingPong measures half of each round trip from a to b.
-func pingPong(a, b *socket, payload int, d time.Duration) (result, error) {
+func pingPong(p pair, payload int, d time.Duration) (result, error) {
 	var halves []float64
-	err := onTwoCPUs(b, func(frames int) error {
-		return b.send(frames, payload+overhead)
+	err := p.onTwoCPUs(func(frames int) error {
+		return p.b.send(frames, payload+overhead)
 	}, func() error {
 		for start := time.Now(); len(halves) == 0 || time.Since(start) < d; {
 			sent := time.Now()
-			if err := a.send(1, payload+overhead); err != nil {
+			if err := p.a.send(1, payload+overhead); err != nil {
 				return err
 			}
-			for spins := 1; a.receive() == 0; spins++ {
+			for spins := 1; p.a.receive() == 0; spins++ {
 				if spins%(1<<20) == 0 && time.Since(sent) > lossTimeout {
 					return errLost
 				}
@@ -93,16 +102,16 @@ func pingPong(a, b *socket, payload int, d time.Duration) (result, error) {
 	return result{P50: halves[len(halves)/2], P99: halves[len(halves)*99/100]}, nil
 }
 
-// onTwoCPUs runs drive on CPU 0, while CPU 1 spins on far and reports what arrives there.
-func onTwoCPUs(far *socket, arrived func(frames int) error, drive func() error) error {
+// onTwoCPUs runs drive on CPU 0, while CPU 1 spins on b and reports what arrives there.
+func (p pair) onTwoCPUs(arrived func(frames int) error, drive func() error) error {
 	var stop atomic.Bool
 	farErr := make(chan error)
 	go func() {
 		farErr <- netlab.Pinned([]int{farCPU}, func() (err error) {
 			for err == nil && !stop.Load() {
-				if n := far.receive(); n > 0 {
+				if n := p.b.receive(); n > 0 {
 					err = arrived(n)
-				} else if far.sharesCPU {
+				} else if p.sharesCPU {
 					cpu.Yield()
 				}
 			}

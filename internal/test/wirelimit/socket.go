@@ -38,7 +38,6 @@ type socket struct {
 	fill, done, rx, tx ring
 	mappings           [][]byte
 	program            link.Link
-	sharesCPU          bool // With its NAPI thread.
 }
 
 // open binds the socket to an interface. Call close even if it fails.
