@@ -16,7 +16,7 @@ const MaxTrain = 64
 // once its buffers have grown. Only Counters may be called by another goroutine than the shard's.
 type Port interface {
 	// Room returns how many packets the next train to a QP may have. It is 0 while earlier trains
-	// that way are still waiting.
+	// that way are still waiting. After a Send it may be less than before: what would complete that train.
 	Room(path *Path, to ib.QPN) int
 	// Send takes a train, whose packets are all for one QP, and returns the size of its frames.
 	// Without Room it still takes the train, as far as a bounded queue holds it.

@@ -18,6 +18,9 @@ const (
 	// together, once in scanInterval.
 	activeTime   = 2 * time.Millisecond
 	scanInterval = 20 * time.Microsecond
+	// A socket that was empty within watchTime is asked for one datagram. Looking for a second would delay
+	// the answer to the first.
+	watchTime = 2 * time.Microsecond
 	// receiveBatch is about how many packets one socket gives in a pass.
 	receiveBatch = 64
 )
@@ -76,12 +79,17 @@ func (p *port) scan() {
 }
 
 // read passes on what a socket has, and returns the number of packets. That is below half a batch only if
-// the socket is empty.
+// the socket is empty, or has just been.
 func (p *port) read(s *socket) (n int) {
 	in := &p.in
-	for more := true; more && n < receiveBatch/2; {
-		datagrams, packets := in.messages.receive(s, in.wanted), 0
+	wanted, watching := in.wanted, p.now.Sub(s.lastEmpty) < watchTime
+	if watching {
+		wanted = 1
+	}
+	for more := true; more && n < receiveBatch/2; wanted = in.wanted {
+		datagrams, packets := in.messages.receive(s, wanted), 0
 		if datagrams == 0 {
+			s.lastEmpty = p.now
 			break
 		}
 		for i := range datagrams {
@@ -89,7 +97,8 @@ func (p *port) read(s *socket) (n int) {
 		}
 		in.flush()
 		p.count(receivedTrains, datagrams)
-		more, n, s.lastInput = datagrams == in.wanted, n+packets, p.now
+		more, n, s.lastInput = datagrams == wanted && !watching, n+packets, p.now
+		s.lastEmpty = 0
 		in.wanted = min(maxReceived, max(2, receiveBatch*datagrams/packets))
 	}
 	return n

@@ -37,11 +37,12 @@ type train struct {
 
 // An outbox holds trains until they are flushed.
 type outbox struct {
-	buffer  []byte
-	used    int
-	trains  []train // From next on.
-	next    int
-	blocked bool // The last flush found a socket full.
+	buffer   []byte
+	used     int
+	trains   []train // From next on.
+	next     int
+	capacity int  // How many packets the last train of data had room for.
+	blocked  bool // The last flush found a socket full.
 
 	// The run that is being added.
 	packets, payloads [link.MaxTrain][]byte
@@ -51,18 +52,28 @@ type outbox struct {
 	messages sendBatch
 }
 
-func (o *outbox) init() { o.buffer, o.used = make([]byte, outboxBytes), icrc.Headroom }
+func (o *outbox) init() {
+	o.buffer, o.used, o.capacity = make([]byte, outboxBytes), icrc.Headroom, maxSegments
+}
 
 // holds reports whether n more packets are sure to fit.
 func (o *outbox) holds(n int) bool {
 	return o.used+n*icrc.MaxBare <= len(o.buffer) && len(o.trains)+n <= outboxTrains
 }
 
-func (p *port) Room(*link.Path, ib.QPN) int {
-	if p.out.blocked || !p.out.holds(link.MaxTrain) {
+// Room asks for whole trains, since the kernel charges as much for one as for 20 full packets in it. It
+// takes the next packets to be as large as the last.
+func (p *port) Room(path *link.Path, _ ib.QPN) int {
+	o := &p.out
+	if o.blocked || !o.holds(link.MaxTrain) {
 		return 0
 	}
-	return link.MaxTrain
+	if n := len(o.trains); n > 0 && o.capacity < maxSegments {
+		if t := &o.trains[n-1]; t.room > 0 && t.count > 1 && t.dst == path.Dest {
+			return t.room
+		}
+	}
+	return o.capacity
 }
 
 func (p *port) Send(path *link.Path, run []wire.Packet) (bytes int) {
@@ -158,8 +169,12 @@ func (p *port) addTrain(s *socket, to *peer, e *envelope, run []wire.Packet, siz
 		to: run[0].DestQP, onlyACKs: isLoneACK(run), term: o.cache.term(e, size),
 	})
 	t := &o.trains[len(o.trains)-1]
+	capacity := min(maxSegments, maxTrainBytes/size)
 	if to.takesTrains(p.now) {
-		t.room = min(maxSegments, maxTrainBytes/size) - 1
+		t.room = capacity - 1
+	}
+	if len(run) > 1 {
+		o.capacity = capacity
 	}
 	return t
 }

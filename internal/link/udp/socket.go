@@ -14,6 +14,9 @@ import (
 // wantedBuffer is what each socket asks for in each direction. net.core.rmem_max and wmem_max cap it.
 const wantedBuffer = 4 << 20
 
+// A socket sends what connected QPs mostly do unless it is told otherwise, which costs an allocation.
+const usualClass, usualHopLimit = 0b10, 64
+
 // A socket is bound to one address, and never connected: only then do the IPv4 packets of a train have
 // the IDs 0, 1, 2 and so on, which the ICRC covers. One port uses it.
 type socket struct {
@@ -21,7 +24,7 @@ type socket struct {
 	ifindex int
 	port    uint16
 
-	lastInput transport.Time // The port's own.
+	lastInput, lastEmpty transport.Time // The port's own.
 
 	inUse sync.Mutex // Held during the port's system calls, and for good once it is closed.
 	fd    int
@@ -30,10 +33,13 @@ type socket struct {
 func openSocket(a link.Address, port uint16, extra ...netif.SocketOption) (*socket, error) {
 	level, options := unix.IPPROTO_IPV6, [][2]int{
 		{unix.IPV6_MTU_DISCOVER, unix.IPV6_PMTUDISC_DO}, {unix.IPV6_RECVTCLASS, 1}, {unix.IPV6_RECVHOPLIMIT, 1},
-		{unix.IPV6_MULTICAST_IF, a.Interface},
+		{unix.IPV6_MULTICAST_IF, a.Interface}, {unix.IPV6_TCLASS, usualClass}, {unix.IPV6_UNICAST_HOPS, usualHopLimit},
 	}
 	if a.IP.Is4() {
-		level, options = unix.IPPROTO_IP, [][2]int{{unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_DO}, {unix.IP_RECVTOS, 1}, {unix.IP_RECVTTL, 1}}
+		level, options = unix.IPPROTO_IP, [][2]int{
+			{unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_DO}, {unix.IP_RECVTOS, 1}, {unix.IP_RECVTTL, 1},
+			{unix.IP_TOS, usualClass}, {unix.IP_TTL, usualHopLimit},
+		}
 	}
 	all := append([]netif.SocketOption{
 		{Level: unix.SOL_SOCKET, Name: unix.SO_RCVBUF, Value: wantedBuffer},

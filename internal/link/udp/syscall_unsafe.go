@@ -80,15 +80,18 @@ type sendBatch struct {
 
 // set makes datagram i of packets of a size.
 func (b *sendBatch) set(i int, s *socket, e *envelope, data []byte, size int) {
-	m, controls := &b.messages[i], 2
+	m, controls := &b.messages[i], 0
+	level, class, hops := int32(unix.IPPROTO_IP), int32(unix.IP_TOS), int32(unix.IP_TTL)
 	if e.dst.Is4() {
 		*m.name4() = unix.RawSockaddrInet4{Family: unix.AF_INET, Addr: e.dst.As4()}
-		m.controls[0].set(unix.IPPROTO_IP, unix.IP_TOS, e.trafficClass)
-		m.controls[1].set(unix.IPPROTO_IP, unix.IP_TTL, e.hopLimit)
 	} else {
 		m.name = unix.RawSockaddrInet6{Family: unix.AF_INET6, Addr: e.dst.As16(), Scope_id: uint32(s.ifindex)}
-		m.controls[0].set(unix.IPPROTO_IPV6, unix.IPV6_TCLASS, e.trafficClass)
-		m.controls[1].set(unix.IPPROTO_IPV6, unix.IPV6_HOPLIMIT, e.hopLimit)
+		level, class, hops = unix.IPPROTO_IPV6, unix.IPV6_TCLASS, unix.IPV6_HOPLIMIT
+	}
+	if e.trafficClass != usualClass || e.hopLimit != usualHopLimit || e.dst.IsMulticast() {
+		m.controls[0].set(level, class, e.trafficClass)
+		m.controls[1].set(level, hops, e.hopLimit)
+		controls = 2
 	}
 	be.PutUint16(m.port(), wire.Port)
 	if len(data) > size {

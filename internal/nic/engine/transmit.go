@@ -65,10 +65,16 @@ func (s *Shard) takeTurns(sent, limit int) int {
 			q.transport.Posted()
 		}
 		room := s.room(q)
-		if room > 0 {
-			limit = min(limit, trainsPerPass*max(room, budget.Turn))
+		if room > 0 && limit == math.MaxInt {
+			limit = trainsPerPass * max(room, budget.Turn)
 		}
 		n, more := s.turn(q, min(room, limit-sent))
+		if more && n >= budget.Turn/2 && !q.datagrams {
+			if rest := s.room(q); rest < room {
+				rest, more = s.turn(q, rest)
+				n += rest
+			}
+		}
 		sent += n
 		if more {
 			s.tx.ready.pushBack(q)
