@@ -49,8 +49,8 @@ func (c Config) check() error {
 		return fmt.Errorf("--workers is %d; use 1 to %d", c.Workers, abi.MaxWorkers)
 	case c.Loopback && len(c.Allow) > 0:
 		return errors.New("a loopback device takes no packets from a network; leave out --allow")
-	case c.Loopback && (len(c.Addresses) > 0 || link.Kind(c.Link) == link.UDP):
-		return errors.New("a loopback device has no link and all addresses; leave out --link and --address, or use --iface lo")
+	case c.Loopback && len(c.Addresses) > 0:
+		return errors.New("a loopback device has all addresses; leave out --address, or use --iface lo")
 	case c.Profiling && c.Metrics == "":
 		return errors.New("--pprof has no address to serve at; add --metrics ADDR")
 	}

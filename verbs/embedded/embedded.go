@@ -10,6 +10,7 @@ package embedded
 
 import (
 	"errors"
+	"net/netip"
 	"os"
 
 	"go.uber.org/zap"
@@ -47,6 +48,19 @@ func (o linkOption) apply(c *auto.Config) error { return c.Link.Set(string(o)) }
 
 // WithLink chooses the link of [Open].
 func WithLink(l Link) Option { return linkOption(l) }
+
+type addressOption []netip.Addr
+
+func (o addressOption) apply(c *auto.Config) error {
+	for _, ip := range o {
+		c.Addresses = append(c.Addresses, ip.Unmap().WithZone(""))
+	}
+	return nil
+}
+
+// WithAddresses has [Open] serve only these addresses of the interface. Several devices can then share
+// one on the UDP link, and on "lo" any address of 127.0.0.0/8 will do.
+func WithAddresses(addresses ...netip.Addr) Option { return addressOption(addresses) }
 
 // Open starts a device on a network interface, on which no rxed may be running. It writes warnings about
 // its link to the standard error.

@@ -164,6 +164,9 @@ func TestBadPacketsAreCountedAndDropped(t *testing.T) {
 		{write(other.IPv4, flip(0, byte(wire.UC))), "drop_qp_type"},
 		{write(other.IPv4.Next(), flip(0, 0)), "drop_address"},
 	} {
+		if len(c.frame) == size-8 && testhost.OnUDP() {
+			continue // The kernel drops it before any socket.
+		}
 		f.send(t, c.frame)
 		counts[c.counter]++
 		n.AwaitCounter(t, c.counter, counts[c.counter])

@@ -38,6 +38,9 @@ func (s packetSocket) send(t *testing.T, frame []byte) {
 	rig.Must(unix.Write(int(s), frame))(t)
 }
 
+// discardPort gets the empty datagram with which the UDP link has the kernel look for a neighbour.
+const discardPort = 9
+
 // drain returns the UDP frames so far. The others are the kernel's own neighbour discovery.
 func (s packetSocket) drain(t *testing.T) (frames [][]byte) {
 	t.Helper()
@@ -48,7 +51,8 @@ func (s packetSocket) drain(t *testing.T) (frames [][]byte) {
 			return frames
 		}
 		rig.Check(t, err)
-		if gopacket.NewPacket(frame[:n], layers.LayerTypeEthernet, gopacket.Lazy).Layer(layers.LayerTypeUDP) != nil {
+		udp, _ := gopacket.NewPacket(frame[:n], layers.LayerTypeEthernet, gopacket.Lazy).Layer(layers.LayerTypeUDP).(*layers.UDP)
+		if udp != nil && udp.DstPort != discardPort {
 			frames = append(frames, frame[:n])
 		}
 	}

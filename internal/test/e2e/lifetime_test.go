@@ -97,8 +97,8 @@ func TestDaemonLeavesNothingBehind(t *testing.T) {
 		a := startDaemon(t, hostA, socket, "--iface", netlab.Iface)
 		e, peer := ends(t, a, b, rig.Options{})
 		rig.Messages(e, peer, 1025)
-		if !hasXDP() {
-			t.Fatal("no XDP program is attached")
+		if hasXDP() == testhost.OnUDP() {
+			t.Fatal("an XDP program is missing or needless")
 		}
 
 		a.rxed.Signal(t, signal)

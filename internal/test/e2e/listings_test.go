@@ -39,7 +39,7 @@ func TestListings(t *testing.T) {
 			t.Errorf("got %+v", d)
 		}
 		text := b.rxe(t, "devices")
-		expectLine(t, text, `^rxed0 +eth0 +up +1024 +2 +xdp +native XDP, copy mode +0: fe80:`)
+		expectLine(t, text, `^rxed0 +eth0 +up +1024 +2 +`+byLink("xdp +native XDP, copy mode", "udp +UDP sockets")+` +0: fe80:`)
 		expectLine(t, text, `^ +1: 192\.0\.2\.2$`)
 	})
 	t.Run("qps", func(t *testing.T) {

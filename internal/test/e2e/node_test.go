@@ -23,6 +23,14 @@ const regionSize = 1<<20 + 4096
 
 var jumbo = netlab.Wire{MTU: 4200}
 
+// byLink returns what holds on the link that the test's daemons have.
+func byLink(onXDP, onUDP string) string {
+	if testhost.OnUDP() {
+		return onUDP
+	}
+	return onXDP
+}
+
 // A node is a host that runs rxed. The test's own process can be its client, since a socket in
 // the file system is not confined to a network namespace.
 type node struct {

@@ -27,7 +27,7 @@ func everythingBetween(t *testing.T, a, b node) {
 func TestXDPModes(t *testing.T) {
 	for _, mode := range []string{"native", "generic"} {
 		t.Run(mode, func(t *testing.T) {
-			a, b := twoNodes(t, jumbo, "--xdp-mode", mode)
+			a, b := twoNodes(t, jumbo, "--link", "xdp", "--xdp-mode", mode)
 			rig.Mentions(t, a.rxed.Output(), mode+" XDP, copy mode")
 			if got := listing[report.Device](t, a, "devices")[0].MTU; got != 4096 {
 				t.Errorf("the path MTU is %d", got)
@@ -65,6 +65,8 @@ func TestPingpongExampleTalksToItself(t *testing.T) {
 	server.Success(t)
 }
 
+var theLink = embedded.WithLink(embedded.Link(byLink("xdp", "udp")))
+
 // An offer is what a child tells its parent about its end.
 type offer struct {
 	Endpoint verbs.Endpoint
@@ -75,7 +77,7 @@ type offer struct {
 func TestReadFromAnEmbeddedProcessThatIsAsleep(t *testing.T) {
 	const size, seed = 1 << 20, 5
 	if isChild() {
-		e := rig.NewEnd(t, rig.Own(t, rig.Must(embedded.Open(netlab.Iface))(t)), rig.Options{Size: size, Registered: true})
+		e := rig.NewEnd(t, rig.Own(t, rig.Must(embedded.Open(netlab.Iface, theLink))(t)), rig.Options{Size: size, Registered: true})
 		e.Fill(0, size, seed)
 		e.ConnectTo(hearParent[verbs.Endpoint](t))
 		e.ExpectNone() // Its own thread has the device now, and does not hand it back.
@@ -97,10 +99,10 @@ func TestReadFromAnEmbeddedProcessThatIsAsleep(t *testing.T) {
 	sleeper.Success(t)
 }
 
-func TestSteadyStateOverXDPAllocatesNothing(t *testing.T) {
+func TestSteadyStateOverALinkAllocatesNothing(t *testing.T) {
 	hostA, hostB := testhost.Pair(t, jumbo)
 	open := func(h testhost.Host) (dev *verbs.Device) {
-		h.Do(t, func() { dev = rig.Own(t, rig.Must(embedded.Open(netlab.Iface))(t)) })
+		h.Do(t, func() { dev = rig.Own(t, rig.Must(embedded.Open(netlab.Iface, theLink))(t)) })
 		return dev
 	}
 	rig.ExpectNoAllocation(rig.Connected(t, open(hostA), open(hostB), rig.Options{}))

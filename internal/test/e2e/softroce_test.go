@@ -49,6 +49,10 @@ func TestSoftRoCE(t *testing.T) {
 	})
 	t.Run("VLAN", func(t *testing.T) { testVLAN(t, g) })
 	t.Run("two workers on four queues", func(t *testing.T) { testWorkersInGuest(t, g) })
+	if testhost.OnUDP() {
+		n.AwaitCounter(t, "drop_icrc", 0)
+		t.Run("WireGuard over a bond", func(t *testing.T) { testWireGuard(t, g) })
+	}
 }
 
 // A duo is a QP of rxed and one of Soft-RoCE that talk to each other.
@@ -262,7 +266,7 @@ type guestNode struct {
 func startGuestNode(t *testing.T, g *testhost.Guest, namespace string, flags ...string) guestNode {
 	t.Helper()
 	n := guestNode{g, namespace}
-	n.start(t, testhost.BuildPlain(t, "cmd/rxed"), append(flags, "--iface", "eth0")...).WaitFor(t, `\bready\b`)
+	n.start(t, testhost.BuildPlain(t, "cmd/rxed"), append([]string{"--iface", "eth0", "--link", byLink("xdp", "udp")}, flags...)...).WaitFor(t, `\bready\b`)
 	return n
 }
 

@@ -61,7 +61,7 @@ func verifyUnderLoad(t *testing.T, onClient, onServer starter, server netip.Addr
 	var stats []report.Stats
 	rig.Check(t, json.Unmarshal([]byte(onServer("cmd/rxe", "stats", "--json").Success(t)), &stats))
 	n := stats[0].Counters
-	if n["rcvd_messages"] < uint64(3*64*iterations) || n["xdp_passed"] == 0 || n["drop_icrc"]+n["drop_malformed"]+n["xdp_redirect_failed"] != 0 {
+	if n["rcvd_messages"] < uint64(3*64*iterations) || n[byLink("xdp_passed", "udp_rcvd_trains")] == 0 || n["drop_icrc"]+n["drop_malformed"]+n["xdp_redirect_failed"] != 0 {
 		t.Errorf("the server counted %v", n)
 	}
 }
@@ -100,7 +100,7 @@ func TestQPsOfOneDeviceTalkAcrossWorkers(t *testing.T) {
 		t.Fatalf("the QPs are not on two workers: %+v", qps)
 	}
 	rig.Everything(a, b, sizes...)
-	n.AwaitCounter(t, "xdp_steered", 0)
+	n.AwaitCounter(t, byLink("xdp_steered", "udp_rcvd_trains"), 0)
 }
 
 func TestIdleWorkersSleep(t *testing.T) {

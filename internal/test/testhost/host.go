@@ -48,6 +48,10 @@ func (h Host) Do(t testing.TB, f func()) {
 	check(t, h.Host.Do(func() error { f(); return nil }))
 }
 
+// OnUDP reports whether the daemons that tests start take the UDP link unless they are told otherwise.
+// scripts/test runs the end-to-end tests once each way.
+func OnUDP() bool { return os.Getenv("RXED_LINK") == "udp" }
+
 // A Switch is a host that bridges others; see [netlab.Switch].
 type Switch struct {
 	Host
@@ -57,6 +61,7 @@ type Switch struct {
 // NewSwitch returns a switch with no ports yet.
 func NewSwitch(t testing.TB, w netlab.Wire) *Switch {
 	t.Helper()
+	w.CutUp = w.CutUp || OnUDP() // What is done to a packet there must not hit a whole train.
 	s, err := newLab(t).Switch(w)
 	checkLab(t, err)
 	return &Switch{Host: Host{s.Host}, ports: s}

@@ -11,11 +11,12 @@ import (
 	"time"
 
 	"github.com/rxed/rxed/bench"
+	"github.com/rxed/rxed/internal/link"
 )
 
 const (
 	verifiedMessages = 200
-	measureTime      = 500 * time.Millisecond
+	measureTime      = 300 * time.Millisecond
 	small, large     = 64, 64 << 10
 	word             = 8
 )
@@ -47,29 +48,44 @@ type pair interface {
 }
 
 // Run runs the demo and prints to out. It leaves nothing behind, also if the context ends.
-func Run(ctx context.Context, out io.Writer) (err error) {
-	hosts, err := start(ctx, out)
-	if err == nil {
-		err = show(ctx, hosts, out)
-		err = cmp.Or(err, hosts.close())
+func Run(ctx context.Context, out io.Writer) error {
+	err := showLinks(ctx, out)
+	if errors.Is(err, errNoNamespaces) {
+		err = showUnprivileged(ctx, out, err)
 	}
 	if err != nil {
 		return cmp.Or(context.Cause(ctx), err)
 	}
+	_, err = fmt.Fprintln(out, "Latency is half a round trip for send and write, and a whole one for read and atomic.")
+	return err
+}
+
+func showLinks(ctx context.Context, out io.Writer) error {
+	for _, kind := range []link.Kind{link.XDP, link.UDP} {
+		hosts, err := startNamespaces(ctx, kind)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(out, "Two network namespaces on a veth pair with MTU %d, each with its own rxed --link %s%s.\n", mtu, kind, hosts.placement())
+		if err := cmp.Or(show(ctx, hosts, out), hosts.close()); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
-func start(ctx context.Context, out io.Writer) (pair, error) {
-	hosts, err := startNamespaces(ctx)
-	if errors.Is(err, errNoNamespaces) {
-		fmt.Fprintf(out, "Running on the in-memory link, so these figures say nothing of a network.\nReason: %v\n", err)
-		return startInMemory()
+func showUnprivileged(ctx context.Context, out io.Writer, reason error) error {
+	setting := "Two devices of this process on the UDP link, at two loopback addresses."
+	hosts, err := startOnLoopback()
+	if err != nil {
+		setting, reason = "Running on the in-memory link, so these figures say nothing of a network.", err
+		hosts, err = startInMemory()
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
-	fmt.Fprintf(out, "Two network namespaces on a veth pair with MTU %d, each with its own rxed%s.\n", mtu, hosts.placement())
-	return hosts, nil
+	fmt.Fprintf(out, "%s\nReason: %v\n", setting, reason)
+	return cmp.Or(show(ctx, hosts, out), hosts.close())
 }
 
 func show(ctx context.Context, hosts pair, out io.Writer) error {
@@ -96,6 +112,6 @@ func show(ctx context.Context, hosts pair, out io.Writer) error {
 		}
 		fmt.Fprintf(out, row+"\n", r.Test, r.Bytes, median, tail, gbps, mpps)
 	}
-	_, err := fmt.Fprintln(out, "\nLatency is half a round trip for send and write, and a whole one for read and atomic.")
+	_, err := fmt.Fprintln(out)
 	return err
 }

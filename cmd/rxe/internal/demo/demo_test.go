@@ -2,6 +2,7 @@ package demo_test
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -98,13 +99,19 @@ func expectReport(t *testing.T, out, setting string) {
 func TestRootGetsNamespaces(t *testing.T) {
 	testhost.NeedRoot(t)
 	in := install(t, "rxe", "rxed", "rxeperf")
-	expectReport(t, testhost.Local.StartCmd(t, in.demo("")).Success(t), "Two network namespaces")
+	expectReport(t, testhost.Local.StartCmd(t, in.demo("")).Success(t), "(?s)Two network namespaces.* --link xdp.*Two network namespaces.* --link udp")
 	in.expectNothingLeft(t)
 }
 
-func TestOthersGetTheInMemoryLink(t *testing.T) {
-	in := install(t, "rxe")
-	expectReport(t, testhost.Local.StartCmd(t, in.unprivilegedDemo()).Success(t), "in-memory link")
+func TestOthersGetTheUDPLinkOrElseTheInMemoryOne(t *testing.T) {
+	in, h := install(t, "rxe"), testhost.NewHost(t)
+	expectReport(t, h.StartCmd(t, in.unprivilegedDemo()).Success(t), "on the UDP link")
+	h.Do(t, func() {
+		squatter, err := net.ListenUDP("udp", &net.UDPAddr{Port: 4791})
+		must(t, err)
+		t.Cleanup(func() { must(t, squatter.Close()) })
+	})
+	expectReport(t, h.StartCmd(t, in.unprivilegedDemo()).Success(t), "in-memory link.*\n.*UDP port 4791")
 	in.expectNothingLeft(t)
 }
 
@@ -126,7 +133,7 @@ func TestInterruptLeavesNothing(t *testing.T) {
 	onPath.expectNothingLeft(t)
 }
 
-func TestInterruptOnTheInMemoryLink(t *testing.T) {
+func TestInterruptWithoutRoot(t *testing.T) {
 	p := testhost.Local.StartCmd(t, install(t, "rxe").unprivilegedDemo())
 	p.WaitFor(t, "median")
 	interrupt(t, p)

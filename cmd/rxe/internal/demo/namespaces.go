@@ -14,12 +14,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rxed/rxed/bench"
+	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/netlab"
 	"github.com/rxed/rxed/verbs"
 )
 
 const (
-	mtu       = 4200 // Room for a path MTU of 4096.
+	mtu       = 1500
 	startTime = time.Minute
 )
 
@@ -40,16 +41,16 @@ type host struct {
 	daemon *program
 }
 
-func startNamespaces(ctx context.Context) (*namespaces, error) {
+func startNamespaces(ctx context.Context, kind link.Kind) (*namespaces, error) {
 	n := &namespaces{}
-	if err := n.start(ctx); err != nil {
+	if err := n.start(ctx, kind); err != nil {
 		_ = n.close() // The first error is the one to report.
 		return nil, err
 	}
 	return n, nil
 }
 
-func (n *namespaces) start(ctx context.Context) (err error) {
+func (n *namespaces) start(ctx context.Context, kind link.Kind) (err error) {
 	if n.server.Host, n.client.Host, err = n.lab.Pair(netlab.Wire{MTU: mtu}); err != nil {
 		return fmt.Errorf("%w: %w", errNoNamespaces, err)
 	}
@@ -69,7 +70,7 @@ func (n *namespaces) start(ctx context.Context) (err error) {
 			h.cpus = cpus[i : i+1]
 		}
 		h.socket = filepath.Join(n.dir, strconv.Itoa(i))
-		if h.daemon, err = h.start(rxed, "--iface", netlab.Iface, "--log-level", "error"); err != nil {
+		if h.daemon, err = h.start(rxed, "--iface", netlab.Iface, "--link", string(kind), "--log-level", "error"); err != nil {
 			return err
 		}
 	}
