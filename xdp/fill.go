@@ -11,8 +11,8 @@ const (
 	leanChunks = 640
 	// tightChunks is the backlog that shows them to be too few.
 	tightChunks = leanChunks - 64
-	// A stream goes lean after a calm run of chunks, which grows each time that proves wrong.
-	minCalmRun, maxCalmRun = 1 << 12, 1 << 24
+	// A stream goes lean after a run of chunks without a backlog, which grows each time that proves wrong.
+	minSettleRun, maxSettleRun = 1 << 12, 1 << 24
 )
 
 // A fillRing gives empty chunks to the kernel, for all receivers of a queue.
@@ -20,27 +20,27 @@ type fillRing struct {
 	sync.Mutex
 	ring[uint64]
 
-	shrinks bool // It may go lean. Its one receiver then needs no lock.
-	calmRun int
-	calm    int // Chunks received since the last restore, up to calmRun.
-	parked  []uint64
+	shrinks   bool // It may go lean. Its one receiver then needs no lock.
+	settleRun int
+	received  int // Chunks received since the last restore, up to settleRun.
+	parked    []uint64
 }
 
 // allowLean is for a ring that has one receiver, and no driver that keeps chunks posted.
 func (f *fillRing) allowLean(chunks int) {
-	f.shrinks, f.calmRun, f.parked = true, minCalmRun, make([]uint64, 0, chunks)
+	f.shrinks, f.settleRun, f.parked = true, minSettleRun, make([]uint64, 0, chunks)
 }
 
-func (f *fillRing) lean() bool { return f.shrinks && f.calm == f.calmRun }
+func (f *fillRing) lean() bool { return f.shrinks && f.received == f.settleRun }
 
 // note takes the number of chunks that a receiver has used, and of those that it found waiting.
 func (f *fillRing) note(used, backlog uint32) {
 	if backlog < tightChunks {
-		f.calm = min(f.calm+int(used), f.calmRun)
+		f.received = min(f.received+int(used), f.settleRun)
 		return
 	}
 	if f.lean() {
-		f.calmRun = min(16*f.calmRun, maxCalmRun)
+		f.settleRun = min(16*f.settleRun, maxSettleRun)
 	}
 	f.restore()
 }
@@ -56,7 +56,7 @@ func (f *fillRing) give(chunk uint64) {
 
 // restore makes all chunks circulate, in an order that keeps the parts of a frame neighbours.
 func (f *fillRing) restore() {
-	if f.calm = 0; len(f.parked) == 0 {
+	if f.received = 0; len(f.parked) == 0 {
 		return
 	}
 	slices.Sort(f.parked)

@@ -236,8 +236,8 @@ func idleSection() section {
 	s := section{name: "idle"}
 	test := sized("send-lat", small)
 	lone := s.add("send-lat, no idle QP", viaDaemon, latency, throughDaemons(test))
-	crowded := s.add("send-lat, 10000 idle QPs", viaDaemon, latency, throughDaemons(fmt.Sprint(test, " --idle-qps ", crowd)))
-	s.aim(ratio(crowded, lone, latency), atMost, 1.2)
+	beside := s.add("send-lat, 10000 idle QPs", viaDaemon, latency, throughDaemons(fmt.Sprint(test, " --idle-qps ", crowd)))
+	s.aim(ratio(beside, lone, latency), atMost, 1.2)
 	s.aim(alone(s.add("memory of 10000 idle QPs", viaDaemon, perQP, memoryPerQP(crowd)), perQP), below, 8)
 	s.last().once = true
 	s.aim(alone(s.add("an idle daemon", viaDaemon, idleShare, idleDaemon), idleShare), below, 1)

@@ -301,8 +301,8 @@ func testVLAN(t *testing.T, g *testhost.Guest) {
 	pingpongWithStock(t, g, start, ours, theirs, "-d", "rxe1", "-g", strings.TrimSpace(index))
 
 	// Linux would take our packets without a tag too, but would not count them here.
-	text := g.Run(t, "cat", "/sys/class/net/tagged/statistics/rx_packets")
-	if got, want := rig.Must(strconv.Atoi(strings.TrimSpace(text)))(t), 2*roundTrips*4; got < want {
-		t.Errorf("%d packets had the tag, want at least %d", got, want)
+	text := g.Run(t, "cat", "/sys/class/net/tagged/statistics/rx_bytes")
+	if got, want := rig.Must(strconv.Atoi(strings.TrimSpace(text)))(t), 2*roundTrips*4096; got < want {
+		t.Errorf("%d bytes had the tag, want at least %d", got, want)
 	}
 }
