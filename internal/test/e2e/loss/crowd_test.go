@@ -104,8 +104,14 @@ func (c crowd) expectSuccess(t *testing.T, count int) {
 // expectNoOverrun allows for a few frames, since probes are outside the budget.
 func expectNoOverrun(t *testing.T, n node) {
 	t.Helper()
-	dropped, received := n.counter(t, "xsk_rx_ring_full")+n.counter(t, "xsk_rx_dropped"), n.counter(t, "rcvd_pkts")
-	if t.Logf("%d frames were received and %d dropped", received, dropped); dropped > received/20 {
+	var dropped, received uint64
+	if testhost.OnUDP() {
+		dropped, received = n.counter(t, "udp_rx_dropped"), n.counter(t, "udp_rcvd_trains")
+	} else {
+		dropped, received = n.counter(t, "xsk_rx_ring_full")+n.counter(t, "xsk_rx_dropped"), n.counter(t, "rcvd_pkts")
+	}
+	t.Logf("%d frames were received and %d dropped", received, dropped)
+	if dropped > received/20 {
 		t.Errorf("the rings of %v were overrun", n.IPv4)
 	}
 }
