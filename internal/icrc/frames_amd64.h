@@ -1,6 +1,6 @@
 // The loop over frames. icrc_amd64.s includes it several times, and explains its registers and macros.
 
-	VMOVDQU ·folding+foldConstants_stride(SB), V11
+	LOAD_STRIDE_WEIGHT
 	VMOVDQU ·folding+foldConstants_barrett(SB), X12
 #ifdef SEAL
 	MOVQ    payloads_base+24(FP), R15 // Only now: in a plugin, reading a global changes R15.
@@ -172,6 +172,7 @@ carry:
 
 carried:
 	STRIDE(WEIGH)
+	NARROW_SUM
 	SUBQ $-const_strideSize, AX
 	JMP  short
 

@@ -42,6 +42,7 @@ const (
 	withAVX                       // Multiplies one block at a time.
 	withAVX512                    // The same, and adds three blocks in one instruction.
 	withVPCLMULQDQ                // Multiplies two blocks at a time.
+	withBoth                      // Multiplies four.
 )
 
 // available lists what this processor can run, the fastest last.
@@ -56,6 +57,9 @@ func available() []instructionSet {
 	}
 	if cpu.X86.HasAVX2 && hasVPCLMULQDQ() {
 		sets = append(sets, withVPCLMULQDQ)
+	}
+	if cpu.X86.HasAVX512VL && hasVPCLMULQDQ() {
+		sets = append(sets, withBoth)
 	}
 	return sets
 }

@@ -26,12 +26,12 @@
 	VMOVDQU (at)(SI)(AX*1), v \
 	VPOR    (at)(DI)(AX*1), v, v
 
-#define LOAD(at, v, t, w, s)  VMOVDQU (at)(R9)(AX*1), v
-#define STORE(at, v, t, w, s) VMOVDQU v, (at)(SI)(AX*1)
+#define LOAD(at, v, t, w, s)  MOVE (at)(R9)(AX*1), v
+#define STORE(at, v, t, w, s) MOVE v, (at)(SI)(AX*1)
 
 // WEIGH adds v, multiplied by its weights, to the sum.
 #define WEIGH(at, v, t, w, s) \
-	VMOVDQU (at)(R8)(AX*1), w \
+	MOVE (at)(R8)(AX*1), w \
 	MULTIPLY(v, t, w)         \
 	ADD(v, t, s)
 
@@ -48,12 +48,15 @@
 
 // CARRY_AND_COPY also copies what it lands on to CX.
 #define CARRY_AND_COPY(at, v, t, w, s) \
-	VMOVDQU (at)(BX), w \
-	VMOVDQU w, (at)(CX) \
+	MOVE (at)(BX), w \
+	MOVE w, (at)(CX) \
 	MULTIPLY(v, t, V11) \
 	ADD(w, t, v)
 
 // Vectors of one block.
+#define MOVE VMOVDQU
+#define LOAD_STRIDE_WEIGHT VMOVDQU ·folding+foldConstants_stride(SB), V11
+#define NARROW_SUM
 #define V0  X0
 #define V8  X8
 #define V10 X10
@@ -112,8 +115,31 @@ TEXT checkVPCLMULQDQ<>(SB), NOSPLIT, $0-48
 TEXT sealVPCLMULQDQ<>(SB), NOSPLIT, $0-65
 #include "frames_amd64.h"
 
+#undef SEAL
+
+// The same, with vectors of four blocks for the strides of a long payload.
+#undef MOVE
+#undef ADD
+#undef V11
+#undef STRIDE
+#undef LOAD_STRIDE_WEIGHT
+#undef NARROW_SUM
+#define MOVE VMOVDQU64
+#define ADD(a, b, sum) VPTERNLOGD $0x96, a, b, sum
+#define V11 Z11
+#define STRIDE(step) step(0, Z0, Z8, Z9, Z10); step(64, Z1, Z8, Z9, Z10)
+#define LOAD_STRIDE_WEIGHT VBROADCASTI32X4 ·folding+foldConstants_stride(SB), Z11
+#define NARROW_SUM VEXTRACTI64X4 $1, Z10, Y0; VPXOR Y0, Y10, Y10
+
+TEXT checkWidest<>(SB), NOSPLIT, $0-48
+#include "frames_amd64.h"
+
+#define SEAL
+TEXT sealWidest<>(SB), NOSPLIT, $0-65
+#include "frames_amd64.h"
+
 // DISPATCH sets the other registers, given ipStart in R10 and ipSize in R11, and jumps to the loop for this processor.
-#define DISPATCH(portable, avx, avx512, vpclmulqdq) \
+#define DISPATCH(portable, avx, avx512, vpclmulqdq, widest) \
 	LEAQ    ·folding+foldConstants_weights+const_weightsSize(SB), R8 \
 	LEAQ    ·foldMasks(SB), R14                  \
 	LEAQ    (4*foldMask__size)(R14), AX          \
@@ -124,6 +150,9 @@ TEXT sealVPCLMULQDQ<>(SB), NOSPLIT, $0-65
 	CMOVQMI AX, R14                              \
 	ADDQ    $const_Size, R10                     \
 	ADDQ    $const_variantSpan, R11              \
+	CMPB    ·instructions(SB), $const_withBoth   \
+	JNE     2(PC)                                \
+	JMP     widest(SB)                           \
 	CMPB    ·instructions(SB), $const_withAVX512 \
 	JNE     2(PC)                                \
 	JMP     avx512(SB)                           \
@@ -140,7 +169,7 @@ TEXT ·seal(SB), NOSPLIT, $0-65
 	MOVQ frames_len+8(FP), R13
 	MOVQ ipStart+48(FP), R10
 	MOVQ ipSize+56(FP), R11
-	DISPATCH(·sealInTwoPasses, sealAVX<>, sealAVX512<>, sealVPCLMULQDQ<>)
+	DISPATCH(·sealInTwoPasses, sealAVX<>, sealAVX512<>, sealVPCLMULQDQ<>, sealWidest<>)
 
 // func check(frames [][]byte, ipStart, ipSize int) int
 TEXT ·check(SB), NOSPLIT, $0-48
@@ -148,7 +177,7 @@ TEXT ·check(SB), NOSPLIT, $0-48
 	MOVQ frames_len+8(FP), R13
 	MOVQ ipStart+24(FP), R10
 	MOVQ ipSize+32(FP), R11
-	DISPATCH(·checkPortably, checkAVX<>, checkAVX512<>, checkVPCLMULQDQ<>)
+	DISPATCH(·checkPortably, checkAVX<>, checkAVX512<>, checkVPCLMULQDQ<>, checkWidest<>)
 
 // func hasVPCLMULQDQ() bool
 TEXT ·hasVPCLMULQDQ(SB), NOSPLIT, $0-1

@@ -8,7 +8,7 @@ import "testing"
 func forEachImplementation(t *testing.T, test func(*testing.T)) {
 	defer func(was instructionSet) { instructions = was }(instructions)
 	for _, instructions = range available() {
-		t.Run([]string{"portable", "AVX", "AVX512", "VPCLMULQDQ"}[instructions], test)
+		t.Run([]string{"portable", "AVX", "AVX512", "VPCLMULQDQ", "both"}[instructions], test)
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 )
 
 // trainLength is how many frames cross an inbox at once.
-const trainLength = 32
+const trainLength = 64
 
 // A Port receives from one of some inboxes, and sends to any of them. With a rule for which inbox a
 // train goes to, it makes a [link.Port].
