@@ -3,11 +3,14 @@ package wire
 import "github.com/rxed/rxed/transport/ib"
 
 // Most packets of a stream are like the one before: they differ only in PSN, AckReq, RETH and payload.
-// These functions pay for the rest of the headers once. In both, each frame is a whole Ethernet frame
-// with its packet at the offset start.
+// These functions pay for the rest of the headers once. In both, each frame ends with its ICRC, and has
+// its packet at the offset start. For DecodeAlike it is a whole Ethernet frame.
 
 // fixedSize is how much of the BTH packets that are alike have in common.
 const fixedSize = 8
+
+// plainSize is where that part ends in a frame of IPv4 with no VLAN tag.
+const plainSize = ethernetSize + ipv4Size + udpSize + fixedSize
 
 // repeats reports whether packets with this opcode can be alike, and whether they have a RETH.
 func (o Opcode) repeats() (ok, reth bool) {
@@ -24,6 +27,9 @@ func EncodeAlike(frames [][]byte, run []Packet, start int) (n int) {
 		return 1
 	}
 	run = run[:len(frames)]
+	var plain [plainSize]byte
+	copy(plain[:], template)
+	bth := *eight(template, start)
 	for n = 1; n < len(frames); n++ {
 		p, frame := &run[n], frames[n]
 		if p.Opcode != first.Opcode || len(p.Payload) != len(first.Payload) || p.Solicited != first.Solicited ||
@@ -38,7 +44,14 @@ func EncodeAlike(frames [][]byte, run []Packet, start int) (n int) {
 		if reth {
 			p.encodeRETH(sixteen(rest, 4))
 		}
-		copy(frame, template)
+		switch len(template) { // The usual sizes are not worth a call of memmove.
+		case fixedSize:
+			*eight(frame, 0) = bth
+		case plainSize:
+			*(*[plainSize]byte)(frame) = plain
+		default:
+			copy(frame, template)
+		}
 	}
 	return n
 }
@@ -48,7 +61,7 @@ func EncodeAlike(frames [][]byte, run []Packet, start int) (n int) {
 type headerPart [40]byte
 
 // firstPart is where the part starts that has the EtherType or VLAN tag.
-const firstPart = ethernetSize + ipv4Size + udpSize + fixedSize - len(headerPart{})
+const firstPart = plainSize - len(headerPart{})
 
 // equal is faster than the call that == would be.
 func (a *headerPart) equal(b *headerPart) bool {
