@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rxed/rxed/internal/test/sim"
+	"github.com/rxed/rxed/internal/test/fakenic"
 	"github.com/rxed/rxed/transport"
 	"github.com/rxed/rxed/transport/ib"
 	"github.com/rxed/rxed/transport/wire"
@@ -124,13 +124,13 @@ var errorCases = []errorCase{
 		want: invalid(ib.CauseReceiveTooSmall).onReceive(ib.StatusLocalLength)},
 
 	{name: "WRITE with a bad key", work: wr(1, ib.OpWrite, 8).key(badKey), want: denied, counter: "resp_remote_access_errors"},
-	{name: "WRITE without the right or AckReq", work: wr(1, ib.OpWrite, 8), prepare: rights(sim.AllAccess &^ ib.AccessRemoteWrite),
+	{name: "WRITE without the right or AckReq", work: wr(1, ib.OpWrite, 8), prepare: rights(fakenic.AllAccess &^ ib.AccessRemoteWrite),
 		request: func(p *packet) { p.AckReq = false }, want: denied},
 	{name: "WRITE whose last byte is out of range", work: wr(1, ib.OpWrite, 2*mtu).remote(memSize - 2*mtu + 1), want: denied},
 	{name: "WRITE around the end of all addresses", work: wr(1, ib.OpWrite, 8).remote(-base - 4), want: denied},
 	{name: "READ out of range", work: wr(1, ib.OpRead, 2*mtu).remote(memSize - mtu), want: denied},
-	{name: "READ without the right", work: wr(1, ib.OpRead, 8), prepare: rights(sim.AllAccess &^ ib.AccessRemoteRead), want: denied},
-	{name: "atomic without the right", work: wr(1, ib.OpFetchAdd, 8), prepare: rights(sim.AllAccess &^ ib.AccessRemoteAtomic), want: denied},
+	{name: "READ without the right", work: wr(1, ib.OpRead, 8), prepare: rights(fakenic.AllAccess &^ ib.AccessRemoteRead), want: denied},
+	{name: "atomic without the right", work: wr(1, ib.OpFetchAdd, 8), prepare: rights(fakenic.AllAccess &^ ib.AccessRemoteAtomic), want: denied},
 	{name: "WRITE with immediate and a bad key", work: wr(1, ib.OpWriteImm, 8).key(badKey), want: denied.onReceive(ib.StatusLocalAccess)},
 
 	{name: "receive with a bad key", work: wr(1, ib.OpSend, 8), receives: twoReceives(receiveInto(1, span(0, 8), badElement)), want: badReceive},

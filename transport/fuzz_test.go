@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/rxed/rxed/internal/test/sim"
+	"github.com/rxed/rxed/internal/test/fakenic"
 	"github.com/rxed/rxed/transport"
 	"github.com/rxed/rxed/transport/ib"
 	"github.com/rxed/rxed/transport/wire"
@@ -44,7 +44,7 @@ func FuzzHandle(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, kind uint8, input []byte) {
 		srq := newSRQ(receive(1), receive(2))
-		domain := config(sim.WithXRCDomain(map[ib.SRQN]*sim.ReceiveQueue{0: srq}))
+		domain := config(fakenic.WithXRCDomain(map[ib.SRQN]*fakenic.ReceiveQueue{0: srq}))
 		s := newScript(t, qpType(fuzzedTypes[int(kind)%len(fuzzedTypes)]), readDepth(2), retries(2), postedReceives(2), domain)
 		s.Post(wr(1, ib.OpSend, mtu+1), wr(2, ib.OpRead, mtu+1), wr(3, ib.OpFetchAdd, 8), bind(4, 0x7701, 8), wr(5, ib.OpWrite, 8), wr(6, ib.OpRead, 0))
 		s.fuzzStep(thenTransmit)

@@ -38,7 +38,7 @@ func (r *requester) nextPartEnd(w *request) seq {
 	if !r.selective() {
 		return w.end
 	}
-	c, outstanding := &r.congestion, r.next-r.unacked
+	c, outstanding := &r.congestion, r.inNetwork()
 	depth := max(1, int(r.qp.attr.MaxReads)) // SQD may set it to 0 in the middle of a READ.
 	// At a depth of 1 the path is idle for a round trip after each part, so parts must be longer.
 	c.headroom = max(2, seq(8)>>(depth-1))

@@ -127,7 +127,7 @@ func (r *requester) transmitPart(now Time, out *output, w *request) bool {
 func (r *requester) allowance(now Time, room int) int {
 	c := &r.congestion
 	slots := max(c.window, baseWindow) - seq(r.current-r.ring.head)
-	return max(1, min(room, int(min(c.window-(r.next-r.unacked), slots)), r.limit-r.qp.InFlight(), c.spacer.allows(now)))
+	return max(1, min(room, int(min(c.window-r.inNetwork(), slots)), r.limit-r.qp.InFlight(), c.spacer.allows(now)))
 }
 
 // transmitData sends a run of packets of w and of the SENDs and WRITEs behind it. It reports whether
@@ -219,6 +219,15 @@ func (r *requester) noteSpaced() {
 	}
 }
 
+// inNetwork returns how many PSNs count against the window. Those before a response that has come
+// early have arrived or are lost, so they count only while a queue on the path looks full.
+func (r *requester) inNetwork() seq {
+	if r.seen <= r.unacked || r.congestion.fullRounds > 0 {
+		return r.next - r.unacked
+	}
+	return r.next - min(r.seen, r.next)
+}
+
 // ringFull bounds the requests in progress, some of which may take no PSN.
 func (r *requester) ringFull() bool {
 	return seq(r.current-r.ring.head) >= max(r.congestion.window, baseWindow)
@@ -226,7 +235,7 @@ func (r *requester) ringFull() bool {
 
 // due returns the request to send a packet of, starting a new one if need be, or nil.
 func (r *requester) due() *request {
-	outstanding := r.next - r.unacked
+	outstanding := r.inNetwork()
 	windowFull := outstanding >= r.congestion.window && r.unasked < outstanding
 	if windowFull {
 		r.congestion.limitedUntil = r.next

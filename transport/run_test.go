@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rxed/rxed/internal/test/fakenic"
 	"github.com/rxed/rxed/internal/test/sim"
 	"github.com/rxed/rxed/internal/test/testhost"
 	"github.com/rxed/rxed/transport"
@@ -52,8 +53,8 @@ type history struct {
 	sim.Clock
 	Rand    *rand.Rand
 	t       *testing.T
-	ends    [2]*sim.Endpoint
-	regions [2]*sim.Region
+	ends    [2]*fakenic.Endpoint
+	regions [2]*fakenic.Region
 	lines   []string
 
 	loss, duplicate, reorder float64
@@ -73,7 +74,7 @@ func newHistory(t *testing.T, seed uint64, inRuns bool) *history {
 	h.loss, h.duplicate, h.reorder = anyOf(h.Rand, 0, 0, 0.02, 0.15), anyOf(h.Rand, 0, 0.03), anyOf(h.Rand, 0, 0.05)
 	typ := anyOf(h.Rand, ib.RC, ib.RC, ib.RC, ib.UC)
 	for i := range h.ends {
-		e := sim.NewEndpoint(typ, ib.QPN(2+i), new(sim.Memory), func(c *transport.Config) {
+		e := fakenic.NewEndpoint(typ, ib.QPN(2+i), new(fakenic.Memory), func(c *transport.Config) {
 			c.Recovery, c.SignalAll = anyOf(h.Rand, nil, transport.NewPool(64)), h.Rand.IntN(4) == 0
 		})
 		e.Sends.OnCompletion = func(c transport.Completion) { h.notef("%v after %d", c, e.Sends.Retired) }
@@ -104,7 +105,7 @@ func (h *history) pump() {
 }
 
 // drain returns a QP's packets as a receiver would decode them.
-func (h *history) drain(e *sim.Endpoint) []wire.Packet {
+func (h *history) drain(e *fakenic.Endpoint) []wire.Packet {
 	var requests, responses []wire.Packet
 	keep := func(b []byte) {
 		var p wire.Packet
@@ -140,7 +141,7 @@ func (h *history) drain(e *sim.Endpoint) []wire.Packet {
 }
 
 // carry delivers packets 5 us later, but for those that the link loses or delays.
-func (h *history) carry(packets []wire.Packet, to *sim.Endpoint) {
+func (h *history) carry(packets []wire.Packet, to *fakenic.Endpoint) {
 	var onTime []wire.Packet
 	for _, p := range packets {
 		headers := p
@@ -159,7 +160,7 @@ func (h *history) carry(packets []wire.Packet, to *sim.Endpoint) {
 	}
 }
 
-func (h *history) deliver(packets []wire.Packet, to *sim.Endpoint) {
+func (h *history) deliver(packets []wire.Packet, to *fakenic.Endpoint) {
 	for len(packets) > 0 {
 		n := 1
 		if h.runSizes == nil {
@@ -199,7 +200,7 @@ func (h *history) connect() {
 	for _, e := range h.ends {
 		h.notef("reset: %v", e.Modify(&transport.Attr{}, ib.AttrState))
 	}
-	if err := sim.Connect(h.ends[0], h.ends[1], attr); err != nil {
+	if err := fakenic.Connect(h.ends[0], h.ends[1], attr); err != nil {
 		h.t.Fatal(err)
 	}
 }
@@ -257,7 +258,7 @@ func (h *history) runTroubled() {
 	}
 }
 
-func randomRequest(random *rand.Rand, local, remote *sim.Region, faulty bool) transport.SendRequest {
+func randomRequest(random *rand.Rand, local, remote *fakenic.Region, faulty bool) transport.SendRequest {
 	size := anyOf(random, 0, 1, 7, 64, 64, 64, 255, 256, 257, 1024, 5000)
 	r := transport.SendRequest{
 		Op:    anyOf(random, ib.OpWrite, ib.OpWrite, ib.OpWrite, ib.OpWrite, ib.OpWriteImm, ib.OpSend, ib.OpSendImm, ib.OpRead),

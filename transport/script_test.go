@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rxed/rxed/internal/test/fakenic"
 	"github.com/rxed/rxed/internal/test/sim"
 	"github.com/rxed/rxed/transport"
 	"github.com/rxed/rxed/transport/ib"
@@ -24,10 +25,10 @@ const (
 // A script plays the peer of one QP, a packet at a time. Each Expect method checks all that has
 // come since it was last called.
 type script struct {
-	*sim.Endpoint
+	*fakenic.Endpoint
 	t        testing.TB
 	now      transport.Time
-	region   *sim.Region
+	region   *fakenic.Region
 	envelope wire.Envelope // Of every packet injected.
 	packet   wire.Packet   // Reused, as in the device, so that it has stale fields.
 	out      [transport.MaxPacket]byte
@@ -37,7 +38,7 @@ type setup struct {
 	transport.Attr
 	qpType   ib.QPType
 	receives uint64
-	options  []sim.Option
+	options  []fakenic.Option
 }
 
 type option func(*setup)
@@ -52,7 +53,7 @@ func timeoutCode(c uint8) option      { return func(s *setup) { s.Timeout = c } 
 func readDepth(n uint8) option        { return func(s *setup) { s.MaxReads, s.MaxPeerReads = n, n } }
 func access(a ib.Access) option       { return func(s *setup) { s.Access = a } }
 func pathMTU(m ib.MTU) option         { return func(s *setup) { s.MTU = m } }
-func config(o sim.Option) option      { return func(s *setup) { s.options = append(s.options, o) } }
+func config(o fakenic.Option) option  { return func(s *setup) { s.options = append(s.options, o) } }
 
 func scriptAttr() transport.Attr {
 	a := sim.DefaultAttr()
@@ -70,8 +71,8 @@ func newScript(t testing.TB, options ...option) *script {
 			o(&c)
 		}
 	}
-	s := &script{Endpoint: sim.NewEndpoint(c.qpType, qpn, new(sim.Memory), c.options...), t: t, now: 1e9}
-	s.region = s.Memory.Add(&sim.Region{SGE: span(0, memSize), Access: sim.AllAccess, Bytes: make([]byte, memSize)})
+	s := &script{Endpoint: fakenic.NewEndpoint(c.qpType, qpn, new(fakenic.Memory), c.options...), t: t, now: 1e9}
+	s.region = s.Memory.Add(&fakenic.Region{SGE: span(0, memSize), Access: fakenic.AllAccess, Bytes: make([]byte, memSize)})
 	s.ArriveFrom("192.0.2.1")
 	s.must(s.Start(c.Attr))
 	for n := range c.receives {
@@ -205,7 +206,7 @@ func (s *script) ExpectReceives(want ...completion) {
 	s.ExpectOn(&s.Receives.CQ, want...)
 }
 
-func (s *script) ExpectOn(cq *sim.CQ, want ...completion) {
+func (s *script) ExpectOn(cq *fakenic.CQ, want ...completion) {
 	s.t.Helper()
 	got := cq.Poll()
 	if !slices.EqualFunc(got, want, func(g transport.Completion, w completion) bool { return completion(g) == w }) {
@@ -213,9 +214,9 @@ func (s *script) ExpectOn(cq *sim.CQ, want ...completion) {
 	}
 }
 
-func event(t ib.EventType, c ib.Cause) sim.Event { return sim.Event{Type: t, Cause: c} }
+func event(t ib.EventType, c ib.Cause) fakenic.Event { return fakenic.Event{Type: t, Cause: c} }
 
-func (s *script) ExpectEvents(want ...sim.Event) {
+func (s *script) ExpectEvents(want ...fakenic.Event) {
 	s.t.Helper()
 	if !slices.Equal(s.Events, want) {
 		s.t.Fatalf("events:\n got %v\nwant %v", s.Events, want)

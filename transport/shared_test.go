@@ -3,21 +3,21 @@ package transport_test
 import (
 	"testing"
 
-	"github.com/rxed/rxed/internal/test/sim"
+	"github.com/rxed/rxed/internal/test/fakenic"
 	"github.com/rxed/rxed/transport"
 	"github.com/rxed/rxed/transport/ib"
 	"github.com/rxed/rxed/transport/wire"
 )
 
-func newSRQ(receives ...transport.ReceiveRequest) *sim.ReceiveQueue {
-	q := new(sim.ReceiveQueue)
+func newSRQ(receives ...transport.ReceiveRequest) *fakenic.ReceiveQueue {
+	q := new(fakenic.ReceiveQueue)
 	q.Post(receives...)
 	return q
 }
 
 func TestSRQEntryIsHeldUntilItsMessageEnds(t *testing.T) {
 	srq := newSRQ(receive(1), receive(2))
-	a, b := newScript(t, config(sim.WithSRQ(srq))), newScript(t, config(sim.WithSRQ(srq)))
+	a, b := newScript(t, config(fakenic.WithSRQ(srq))), newScript(t, config(fakenic.WithSRQ(srq)))
 	a.Inject(sendFirst(0, aaa))
 	b.Inject(sendOnly(0, "b"), sendOnly(1, "one too many"))
 	b.Expect(nak(1, rnrNAK).msn(1))
@@ -28,13 +28,13 @@ func TestSRQEntryIsHeldUntilItsMessageEnds(t *testing.T) {
 func TestLastWQEComesOnceAndSRQKeepsItsReceives(t *testing.T) {
 	lastWQE := event(ib.EventLastWQE, ib.CauseNone)
 	srq := newSRQ(receive(1), receive(2))
-	idle := newScript(t, config(sim.WithSRQ(srq)))
+	idle := newScript(t, config(fakenic.WithSRQ(srq)))
 	idle.MoveTo(ib.StateError)
 	idle.MoveTo(ib.StateError)
 	idle.ExpectEvents(lastWQE)
 	idle.ExpectOn(&srq.CQ)
 
-	busy := newScript(t, config(sim.WithSRQ(srq)))
+	busy := newScript(t, config(fakenic.WithSRQ(srq)))
 	busy.Inject(sendFirst(0, aaa))
 	busy.Fail(ib.CauseCQOverrun)
 	busy.ExpectOn(&srq.CQ, flushed(1, ib.CompletedRecv, ib.CauseCQOverrun))
@@ -54,7 +54,7 @@ func TestXRCNamesTheSRQInEveryRequestPacket(t *testing.T) {
 
 func TestXRCDeliversToTheNamedSRQ(t *testing.T) {
 	five, six := newSRQ(receive(1)), newSRQ(receive(2))
-	s := newScript(t, qpType(ib.XRCTarget), config(sim.WithXRCDomain(map[ib.SRQN]*sim.ReceiveQueue{5: five, 6: six})))
+	s := newScript(t, qpType(ib.XRCTarget), config(fakenic.WithXRCDomain(map[ib.SRQN]*fakenic.ReceiveQueue{5: five, 6: six})))
 	s.Inject(sendOnly(0, "six").srq(6), sendOnly(1, "five").srq(5), sendOnly(2, "empty").srq(6))
 	s.Expect(nak(2, rnrNAK).msn(2))
 	s.ExpectOn(&five.CQ, received(1, 4).from(5))
@@ -62,7 +62,7 @@ func TestXRCDeliversToTheNamedSRQ(t *testing.T) {
 }
 
 func TestXRCChecksKeysInTheSRQsProtectionDomain(t *testing.T) {
-	var memory sim.Memory
+	var memory fakenic.Memory
 	region, srq := memory.Register([]byte("theirs")), newSRQ()
 	s := newScript(t, qpType(ib.XRCTarget), config(func(c *transport.Config) {
 		c.FindSRQ = func(ib.SRQN) (transport.ReceiveQueue, transport.Memory, ib.Cause) { return srq, &memory, ib.CauseNone }
@@ -76,8 +76,8 @@ func TestXRCChecksKeysInTheSRQsProtectionDomain(t *testing.T) {
 func TestXRCViolationInMidSendFlushesTheReceiveInUse(t *testing.T) {
 	for cause, srq := range map[ib.Cause]ib.SRQN{ib.CauseXRCSRQChanged: 6, ib.CauseXRCNoSRQ: 5} {
 		five := newSRQ(receive(1), receive(2))
-		domain := map[ib.SRQN]*sim.ReceiveQueue{5: five, 6: newSRQ(receive(3))}
-		s := newScript(t, qpType(ib.XRCTarget), config(sim.WithXRCDomain(domain)))
+		domain := map[ib.SRQN]*fakenic.ReceiveQueue{5: five, 6: newSRQ(receive(3))}
+		s := newScript(t, qpType(ib.XRCTarget), config(fakenic.WithXRCDomain(domain)))
 		s.Inject(sendFirst(0, aaa).srq(5))
 		domain[5] = newSRQ(receive(4)) // The number is given to a new SRQ.
 		s.Inject(sendLast(1, "b").srq(srq))

@@ -1,11 +1,11 @@
-// Package sim runs the transport on a simulated network, in virtual time.
+// Package sim runs the device's engine on a simulated network, in virtual time.
 //
-// A [Network] is a star of [Host]s around one switch. Hosts hold [Endpoint]s, which are QPs with
-// fake queues and [Memory], and exchange whole frames over [Link]s that delay, lose, duplicate,
-// reorder and corrupt them. All chance comes from the seed, so a seed replays a run exactly.
-// An Endpoint also works without a network, for tests that pass each packet by hand.
+// A [Network] is a star of [Host]s around one switch. Each host is one real shard, with real queues,
+// keys and framing, and a client that posts to its [Endpoint]s. Hosts exchange whole frames over
+// [Link]s that delay, lose, duplicate, reorder and corrupt them. All chance comes from the seed, so a
+// seed replays a run exactly.
 //
-// Nothing here is safe for concurrent use, but separate networks share nothing.
+// Nothing here is safe for concurrent use, but separate networks share nothing that changes.
 package sim
 
 import (

@@ -1,32 +1,24 @@
 package sim
 
 import (
+	"cmp"
 	"maps"
 
+	"github.com/rxed/rxed/internal/abi"
+	"github.com/rxed/rxed/internal/link"
+	"github.com/rxed/rxed/internal/nic/engine"
+	"github.com/rxed/rxed/internal/nic/queue"
 	"github.com/rxed/rxed/transport"
 	"github.com/rxed/rxed/transport/ib"
 	"github.com/rxed/rxed/transport/wire"
 )
 
-// An Option adjusts the configuration of a QP before it is made.
-type Option func(*transport.Config)
-
-// WithSRQ makes a QP take its receives from a shared queue.
-func WithSRQ(q *ReceiveQueue) Option {
-	return func(c *transport.Config) { c.Recv, c.Shared = q, true }
-}
-
-// WithXRCDomain gives an XRC target the SRQs that requests may name.
-func WithXRCDomain(srqs map[ib.SRQN]*ReceiveQueue) Option {
-	return func(c *transport.Config) {
-		memory := c.Memory
-		c.FindSRQ = func(n ib.SRQN) (transport.ReceiveQueue, transport.Memory, ib.Cause) {
-			if q := srqs[n]; q != nil {
-				return q, memory, ib.CauseNone
-			}
-			return nil, nil, ib.CauseXRCNoSRQ
-		}
-	}
+// A Spec describes a connected QP.
+type Spec struct {
+	Type  ib.QPType
+	Depth uint32                    // Of each of its queues, or 0 for a few hundred.
+	SRQ   *ReceiveQueue             // Where it takes receives from, if not from a queue of its own.
+	XRCD  map[ib.SRQN]*ReceiveQueue // The SRQs that requests to an XRC target may name.
 }
 
 // An Event is an asynchronous event of a QP.
@@ -35,131 +27,143 @@ type Event struct {
 	Cause ib.Cause
 }
 
-// An Endpoint is a QP with all that a device would put around it.
+// An Endpoint is a QP of a host's shard, and the client's end of its queues. The IDs of its
+// requests must fit 32 bits.
 type Endpoint struct {
-	*transport.QP
-	Type     ib.QPType
-	QPN      ib.QPN
-	Memory   *Memory
-	Sends    SendQueue
-	Receives ReceiveQueue
+	*transport.QP // For looking at.
+	Type          ib.QPType
+	QPN           ib.QPN
+	Memory        *Memory
+	Sends         SendQueue
+	Receives      ReceiveQueue
+	Events        []Event
 
-	// What the QP has told its observer.
-	State    ib.QPState
-	Events   []Event
-	Timeouts int
-
-	counters transport.Counters
-
-	// The rest is used only on a network.
-	host, peer *Host
-	route      wire.Route
-	ready      bool           // It is in the host's line.
-	alarm      transport.Time // When its timers are next looked at.
+	host     *Host
+	engine   *engine.QP
+	view     *meter
+	counters transport.Counters // Its own, in place of the shard's.
 }
 
-// NewEndpoint returns a QP in RESET that belongs to no host: the caller moves its packets and
-// runs its timers.
-func NewEndpoint(t ib.QPType, n ib.QPN, m *Memory, options ...Option) *Endpoint {
-	e := &Endpoint{Type: t, QPN: n, Memory: m, alarm: transport.Never}
-	cfg := transport.Config{
-		Type: t, QPN: n, Memory: m, Observer: (*observer)(e), Counters: &e.counters,
-		PortMTU: func() ib.MTU { return 4096 },
-	}
-	if t != ib.XRCTarget {
-		cfg.Send = &e.Sends
-	}
-	if t != ib.XRCTarget && t != ib.XRCInitiator {
-		cfg.Recv = &e.Receives
-	}
-	for _, adjust := range options {
-		adjust(&cfg)
-	}
-	e.QP = transport.New(cfg)
+// NewEndpoint adds a QP in RESET, whose number is unique on the network. See [Connect].
+func (h *Host) NewEndpoint(spec Spec) *Endpoint {
+	h.net.lastQPN++
+	e := &Endpoint{Type: spec.Type, QPN: h.net.lastQPN, Memory: &h.Memory, host: h}
+	h.control(func() { e.build(spec) })
 	return e
 }
 
-// DefaultAttr returns attributes that allow everything and retry as often as can be.
-func DefaultAttr() transport.Attr {
-	return transport.Attr{
-		State: ib.StateRTS, MTU: 1024, Access: ib.AccessRemote, MaxReads: 16, MaxPeerReads: 16,
-		Timeout: 10, RetryCount: 7, RNRRetry: 7, MinRNRTimer: 12,
+func (e *Endpoint) build(spec Spec) {
+	h, client := e.host, e.host.client
+	e.view = &meter{h.shard.Copier().NewView(e.Memory.domain), e.Memory}
+	config := transport.Config{Type: e.Type, QPN: e.QPN, Memory: e.view}
+	pair := h.shard.Batch().NewPair(e.openQueues(spec))
+	pair.Equip(&config)
+	h.shard.Equip(&config)
+	config.Observer, config.Counters = &eventLog{config.Observer, e}, &e.counters
+	if e.Type == ib.XRCTarget {
+		client, config.FindSRQ = nil, e.srqFinder(pair, spec.XRCD)
 	}
-}
-
-// Start takes the QP step by step up to a.State, which is at most RTS, with the attributes that
-// each step requires.
-func (e *Endpoint) Start(a transport.Attr) error {
-	for a, goal := a, a.State; e.State < goal; {
-		a.State = e.State + 1
-		if err := e.Modify(&a, ib.AttrState|required(e.Type, a.State)); err != nil {
-			return err
-		}
+	if h.net.Configure != nil {
+		h.net.Configure(h, &config)
 	}
-	return nil
+	e.engine = h.shard.Add(config, client, e.doorbell())
+	e.QP = e.engine.Transport()
+	pair.Serve(e.engine, nil)
 }
 
-func required(t ib.QPType, to ib.QPState) ib.AttrMask {
-	const (
-		port      = ib.AttrPKeyIndex | ib.AttrPort
-		path      = ib.AttrPath | ib.AttrMTU | ib.AttrDestQPN | ib.AttrRecvPSN
-		responder = ib.AttrMaxPeerReads | ib.AttrMinRNRTimer
-		requester = ib.AttrSendPSN | ib.AttrTimeout | ib.AttrRetryCount | ib.AttrRNRRetry | ib.AttrMaxReads
-	)
-	return map[ib.QPType][3]ib.AttrMask{
-		ib.RC:           {port | ib.AttrAccess, path | responder, requester},
-		ib.XRCInitiator: {port | ib.AttrAccess, path, requester},
-		ib.XRCTarget:    {port | ib.AttrAccess, path | responder, ib.AttrSendPSN | ib.AttrTimeout},
-		ib.UC:           {port | ib.AttrAccess, path, ib.AttrSendPSN},
-		ib.UD:           {port | ib.AttrQKey, 0, ib.AttrSendPSN},
-	}[t][to-ib.StateInit]
-}
+func (e *Endpoint) doorbell() uint32 { return uint32(e.QPN) }
 
-// Connect starts two endpoints as each other's peer. The attributes are a's, and b gets their
-// mirror image. Endpoints on hosts also get the route to each other.
-func Connect(a, b *Endpoint, attr transport.Attr) error {
-	if a.host != nil {
-		a.routeTo(b)
-		b.routeTo(a)
+// openQueues makes the rings and CQs that the QP's type has.
+func (e *Endpoint) openQueues(spec Spec) (c queue.PairConfig) {
+	if e.Type == ib.XRCTarget {
+		return c
 	}
-	attr.DestQP = b.QPN
-	if err := a.Start(attr); err != nil {
-		return err
-	}
-	attr.DestQP, attr.SendPSN, attr.RecvPSN = a.QPN, attr.RecvPSN, attr.SendPSN
-	attr.MaxReads, attr.MaxPeerReads = attr.MaxPeerReads, attr.MaxReads
-	return b.Start(attr)
-}
-
-// PostSend adds requests to the send queue. Their slices must not change until they end.
-func (e *Endpoint) PostSend(r ...transport.SendRequest) {
-	e.Sends.posted.push(r...)
-	e.ring()
-}
-
-// PostReceive adds receives to the QP's own queue.
-func (e *Endpoint) PostReceive(r ...transport.ReceiveRequest) {
-	e.Receives.Post(r...)
-	e.ring()
-}
-
-// ring is the doorbell. A host answers it in an action of its own, since the QP may be running.
-func (e *Endpoint) ring() {
-	if e.host == nil {
-		e.Posted()
-		return
-	}
-	e.host.net.After(0, func() {
-		e.Posted()
-		e.host.enqueue(e)
+	depth := cmp.Or(spec.Depth, defaultDepth)
+	send, recv, err := queue.PairLayout(&abi.QPRequest{
+		Type: e.Type, SendDepth: depth, RecvDepth: depth, SendSGE: maxSGE, RecvSGE: maxSGE, Inline: maxInline,
 	})
+	must(err)
+	c = queue.PairConfig{
+		Mapping: make([]byte, max(send.End(), recv.End())), Send: send, Recv: recv, SendSGE: maxSGE, RecvSGE: maxSGE, Inline: maxInline,
+	}
+	cq := &e.host.cq
+	cq.serve(&e.Sends.Completions)
+	e.Sends.work, c.SendCQ = send.In(c.Mapping), cq.device
+	switch {
+	case spec.SRQ != nil:
+		c.Recv, c.SRQ, c.RecvCQ = abi.RingLayout{}, spec.SRQ.shared, cq.device
+	case e.Type != ib.XRCInitiator:
+		cq.serve(&e.Receives.Completions)
+		e.Receives.work, c.RecvCQ = recv.In(c.Mapping), cq.device
+	}
+	return c
+}
+
+func (e *Endpoint) srqFinder(pair *queue.Pair, srqs map[ib.SRQN]*ReceiveQueue) func(ib.SRQN) (transport.ReceiveQueue, transport.Memory, ib.Cause) {
+	queues := map[ib.SRQN]transport.ReceiveQueue{}
+	for n, q := range srqs {
+		queues[n] = pair.XRC(q.shared, e.host.cq.device)
+	}
+	return func(n ib.SRQN) (transport.ReceiveQueue, transport.Memory, ib.Cause) {
+		if queues[n] == nil {
+			return nil, nil, ib.CauseXRCNoSRQ
+		}
+		return queues[n], e.view, ib.CauseNone
+	}
+}
+
+// Connect starts two endpoints as each other's peer. The attributes are a's, and b gets their mirror image.
+func Connect(a, b *Endpoint, attr transport.Attr) error {
+	attr.DestQP = b.QPN
+	return cmp.Or(a.start(b, attr), b.start(a, Mirror(attr, a.QPN)))
+}
+
+func (e *Endpoint) start(peer *Endpoint, attr transport.Attr) error {
+	const ecnCapable = 2
+	h, to := e.host, peer.host.Addr
+	path := &link.Path{Dest: to, Hop: link.FixedHop{}, Route: wire.NewRoute(wire.Path{
+		Src: h.Addr, Dst: to, TrafficClass: ecnCapable, HopLimit: 64, FlowLabel: wire.FlowLabel(e.QPN, peer.QPN),
+	})}
+	h.port.senders[path] = e
+	return Start(e.Type, ib.StateReset, attr, func(a *transport.Attr, mask ib.AttrMask) (err error) {
+		var newPath *link.Path
+		if mask&ib.AttrPath != 0 {
+			newPath = path
+		}
+		h.control(func() { _, err = e.engine.Modify(a, mask, newPath) })
+		return err
+	})
+}
+
+// PostSend adds requests to the send queue, and rings the doorbell.
+func (e *Endpoint) PostSend(requests ...transport.SendRequest) {
+	for i := range requests {
+		e.Sends.post(&requests[i])
+	}
+	e.host.bell.Ring(e.doorbell())
+	e.host.wake(e.host.net.now)
+}
+
+// BindWindow returns the key of a new type 2 window that is bound through the QP, which its peer
+// may invalidate.
+func (e *Endpoint) BindWindow() ib.Key {
+	bind := e.Memory.NewBind()
+	if !e.view.Bind(&bind) {
+		panic("sim: a new window cannot be bound")
+	}
+	return bind.RKey
 }
 
 // Counters returns the QP's counters by name.
 func (e *Endpoint) Counters() map[string]uint64 { return maps.Collect(e.counters.All()) }
 
-type observer Endpoint
+// An eventLog records a QP's events, which a real client would read from a socket.
+type eventLog struct {
+	transport.Observer
+	endpoint *Endpoint
+}
 
-func (o *observer) StateChanged(s ib.QPState)        { o.State = s }
-func (o *observer) Event(t ib.EventType, c ib.Cause) { o.Events = append(o.Events, Event{t, c}) }
-func (o *observer) Unanswered()                      { o.Timeouts++ }
+func (l *eventLog) Event(t ib.EventType, c ib.Cause) {
+	l.endpoint.Events = append(l.endpoint.Events, Event{t, c})
+	l.Observer.Event(t, c)
+}

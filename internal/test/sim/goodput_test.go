@@ -15,6 +15,8 @@ import (
 
 const goodputSeed = 1
 
+var rc = sim.Spec{Type: ib.RC}
+
 // A flow keeps a QP's send queue full.
 type flow struct {
 	from, to *sim.Endpoint
@@ -42,38 +44,39 @@ func withMTU(m ib.MTU) flowOption  { return func(s *flowSetup) { s.MTU = m } }
 func withDepth(n uint8) flowOption { return func(s *flowSetup) { s.MaxReads, s.MaxPeerReads = n, n } }
 func withPosted(n int) flowOption  { return func(s *flowSetup) { s.posted = n } }
 
-func recovering() *sim.Network {
-	n := sim.New(goodputSeed)
-	n.Configure = func(_ *sim.Host, c *transport.Config) { c.Recovery = transport.NewPool(1024) }
-	return n
-}
-
-func startFlow(t *testing.T, from, to *sim.Host, op ib.Op, size uint32, options ...flowOption) flow {
+func startFlow(t *testing.T, from, to *sim.Host, op ib.Op, size int, options ...flowOption) flow {
 	t.Helper()
-	a, b := from.NewEndpoint(ib.RC), to.NewEndpoint(ib.RC)
 	setup := flowSetup{sim.DefaultAttr(), 32}
 	setup.MTU, setup.Timeout = 4096, 14
 	for _, adjust := range options {
 		adjust(&setup)
 	}
+	a, b := from.NewEndpoint(sim.Spec{Type: ib.RC, Depth: uint32(setup.posted)}), to.NewEndpoint(rc)
 	if err := sim.Connect(a, b, setup.Attr); err != nil {
 		t.Fatal(err)
 	}
-	local, remote := from.Memory.RegisterVirtual(size), to.Memory.RegisterVirtual(size)
+	local, remote, sink := patternRegions(a, b, op, size)
 	request := transport.SendRequest{Op: op, Flags: ib.SendSignaled, SGEs: []ib.SGE{local.SGE}, RemoteAddr: remote.Addr, RKey: remote.Key}
 	a.Sends.OnCompletion = func(c transport.Completion) {
-		if c.Status != ib.StatusSuccess || local.WrongStores+remote.WrongStores > 0 {
-			t.Fatalf("seed %d: QP %d: %v, %d wrong stores", goodputSeed, a.QPN, c.Status, local.WrongStores+remote.WrongStores)
+		if c.Status != ib.StatusSuccess || sink.WrongStores > 0 {
+			t.Fatalf("seed %d: QP %d: %v, %d wrong stores", goodputSeed, a.QPN, c.Status, sink.WrongStores)
 		}
 		a.PostSend(request)
 	}
 	for range setup.posted {
 		a.PostSend(request)
 	}
+	return flow{a, b, sink}
+}
+
+// patternRegions returns the memory for a READ or WRITE, and which of the two regions gets the data.
+func patternRegions(from, to *sim.Endpoint, op ib.Op, size int) (local, remote, sink *sim.Region) {
 	if op == ib.OpRead {
-		return flow{a, b, local}
+		sink = from.Memory.NewSink(size)
+		return sink, to.Memory.NewSource(size), sink
 	}
-	return flow{a, b, remote}
+	sink = to.Memory.NewSink(size)
+	return from.Memory.NewSource(size), sink, sink
 }
 
 // measure returns the flows' share of a link together, and Jain's index of their fairness.
@@ -95,19 +98,19 @@ func TestGoodputUnderRandomLoss(t *testing.T) {
 	t.Parallel()
 	const rate = 5e9
 	for _, op := range []ib.Op{ib.OpWrite, ib.OpRead} {
-		for _, size := range []uint32{64 << 10, 16 << 20} {
+		for _, size := range []int{64 << 10, 16 << 20} {
 			for loss, want := range map[float64]float64{0: 0.97, 0.01: 0.9, 0.05: 0.7} {
-				n := recovering()
+				n := sim.New(goodputSeed)
 				link := sim.Link{Delay: 5 * time.Microsecond, Rate: rate}
 				a, b := n.AddHost(link), n.AddHost(link)
 				f := startFlow(t, a, b, op, size)
 				n.Run(time.Millisecond)
 				a.Up.Loss, b.Up.Loss = loss, loss
-				share, _ := measure(n, []flow{f}, rate, 40*time.Millisecond)
+				share, _ := measure(n, []flow{f}, rate, 300*time.Millisecond) // At 5%, samples of 40 ms differ by 0.1.
 				report := fmt.Sprintf("seed %d: %v of %d bytes at loss %v gets %.2f of the link", goodputSeed, op, size, loss, share)
 				t.Log(report)
 				if share < want {
-					t.Errorf("%s, want %v: %v", report, want, f.from.Counters())
+					t.Errorf("%s, want %v: %v", report, want, f.counters())
 				}
 			}
 		}
@@ -117,7 +120,7 @@ func TestGoodputUnderRandomLoss(t *testing.T) {
 func TestMildReorderingCausesFewResends(t *testing.T) {
 	t.Parallel()
 	for _, op := range []ib.Op{ib.OpWrite, ib.OpRead} {
-		n := recovering()
+		n := sim.New(goodputSeed)
 		link := sim.Link{Delay: 5 * time.Microsecond, Rate: 5e9, Reorder: 0.02, MaxLate: 50 * time.Microsecond}
 		f := startFlow(t, n.AddHost(link), n.AddHost(link), op, 64<<10)
 		share, _ := measure(n, []flow{f}, link.Rate, 40*time.Millisecond)
@@ -136,7 +139,7 @@ func TestIncastFillsTheBottleneckFairly(t *testing.T) {
 	}{{4, 500e6, false}, {4, 500e6, true}, {64, 500e6, false}, {64, 500e6, true}, {64, 10e9, true}} {
 		t.Run(fmt.Sprintf("%d hosts,%v Mbps,ECN %v", c.hosts, c.rate/1e6, c.ecn), func(t *testing.T) {
 			t.Parallel()
-			n := recovering()
+			n := sim.New(goodputSeed)
 			link := sim.Link{Delay: 5 * time.Microsecond, Rate: 10e9}
 			sink := n.AddHost(link)
 			sink.Down.Rate, sink.Queue.Limit = c.rate, 256<<10
@@ -166,7 +169,7 @@ func TestIncastFillsTheBottleneckFairly(t *testing.T) {
 func TestMarksOnIPv6KeepTheQueueShort(t *testing.T) {
 	t.Parallel()
 	const rate = 1e9
-	n := recovering()
+	n := sim.New(goodputSeed)
 	n.IPv6 = true
 	link := sim.Link{Delay: 5 * time.Microsecond, Rate: 10e9}
 	sink := n.AddHost(link)

@@ -2,168 +2,128 @@ package sim
 
 import (
 	"bytes"
-	"encoding/binary"
 	"math/rand/v2"
+	"sync"
 
+	"github.com/rxed/rxed/internal/nic/memory"
 	"github.com/rxed/rxed/transport"
 	"github.com/rxed/rxed/transport/ib"
+	"github.com/rxed/rxed/transport/wire"
 )
 
-// AllAccess is every right that a peer or a receive can need.
-const AllAccess = ib.AccessLocalWrite | ib.AccessRemote
+const (
+	// MaxPattern is the largest size of a source or a sink.
+	MaxPattern = 64 << 20
+	// patternPeriod is prime, so that no slip by whole packets or by a power of two goes unseen.
+	patternPeriod = 65521
 
-// A Region is a range of memory under one key.
-//
-// A virtual region has no Bytes and so may have any size. It reads as a pattern that depends on
-// the offset, and expects that same pattern to be written.
+	allAccess = ib.AccessLocalWrite | ib.AccessRemote | ib.AccessBindWindow
+)
+
+var pattern = sync.OnceValue(func() []byte {
+	period := make([]byte, patternPeriod)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(period) // It never fails.
+	return bytes.Repeat(period, MaxPattern/patternPeriod+1)
+})
+
+// A Region is a memory region, with a record of what the device has written to it.
 type Region struct {
 	ib.SGE // The whole of it.
-	Access ib.Access
 	Bytes  []byte
-	Window bool // It can be invalidated.
 
-	Stored      uint64 // Bytes written to it.
-	WrongStores int    // Writes to a virtual region that broke the pattern.
+	Stored      uint64 // Bytes written.
+	WrongStores int    // Writes to a sink that did not leave the pattern.
+
+	sink   bool
+	device *memory.Region
 }
 
-// Part returns n bytes of the region, from offset on.
-func (r *Region) Part(offset, n int) ib.SGE {
-	return ib.SGE{Addr: r.Addr + uint64(offset), Length: uint32(n), Key: r.Key}
-}
-
-// Memory is a protection domain. It implements [transport.Memory]. The zero value is empty.
+// Memory is a host's protection domain.
 type Memory struct {
+	table   *memory.Table
+	domain  *memory.Domain
 	regions map[ib.Key]*Region
-	made    uint32
+	made    uint64
 }
 
-// Add makes a region reachable by the key and at the address that it names.
-func (m *Memory) Add(r *Region) *Region {
-	if m.regions == nil {
-		m.regions = map[ib.Key]*Region{}
-	}
-	m.regions[r.Key] = r
-	return r
+func newMemory(t *memory.Table) Memory {
+	return Memory{table: t, domain: new(memory.Domain), regions: map[ib.Key]*Region{}}
 }
 
-// NewKey returns a key that has not been handed out before.
-func (m *Memory) NewKey() ib.Key {
+func (m *Memory) register(b []byte, access ib.Access) *Region {
 	m.made++
-	return ib.Key(1<<31 | m.made<<8)
-}
-
-// Register adds b under a new key, with all rights.
-func (m *Memory) Register(b []byte) *Region {
-	r := m.RegisterVirtual(uint32(len(b)))
-	r.Bytes = b
+	addr := m.made << 32
+	device, key, err := m.table.Register(memory.Spec{
+		Backing: memory.Backing{Mapping: b}, Domain: m.domain, Length: uint64(len(b)), IOVA: addr, Access: access,
+	})
+	must(err)
+	r := &Region{SGE: ib.SGE{Addr: addr, Length: uint32(len(b)), Key: key}, Bytes: b, device: device}
+	m.regions[key] = r
 	return r
 }
 
-// RegisterVirtual adds a virtual region under a new key, with all rights.
-func (m *Memory) RegisterVirtual(size uint32) *Region {
-	key := m.NewKey()
-	return m.Add(&Region{SGE: ib.SGE{Addr: uint64(key) << 28, Length: size, Key: key}, Access: AllAccess})
+// Register makes a region of b, with all rights.
+func (m *Memory) Register(b []byte) *Region { return m.register(b, allAccess) }
+
+// NewSource makes a region that can only be read. It holds a pattern that depends on the offset.
+func (m *Memory) NewSource(size int) *Region {
+	return m.register(pattern()[:size], ib.AccessRemoteRead)
 }
 
-// Revoke removes a key.
-func (m *Memory) Revoke(key ib.Key) { delete(m.regions, key) }
-
-func (m *Memory) find(key ib.Key, addr, length uint64, need ib.Access) (r *Region, offset uint64) {
-	r = m.regions[key]
-	if r == nil || r.Access&need != need || addr < r.Addr || length > uint64(r.Length) || addr-r.Addr > uint64(r.Length)-length {
-		return nil, 0
-	}
-	return r, addr - r.Addr
+// NewSink makes a region that expects a source's pattern to be written to it, any number of times.
+func (m *Memory) NewSink(size int) *Region {
+	r := m.Register(make([]byte, size))
+	r.sink = true
+	return r
 }
 
-// Allows implements [transport.Memory].
-func (m *Memory) Allows(key ib.Key, addr uint64, length uint32, need ib.Access) bool {
-	r, _ := m.find(key, addr, uint64(length), need)
-	return r != nil
+// NewBind makes a type 2 window, and returns a request that binds it to a new region.
+func (m *Memory) NewBind() transport.SendRequest {
+	_, key, err := m.table.NewWindow(m.domain, true)
+	must(err)
+	r := m.Register(make([]byte, 1))
+	return transport.SendRequest{Op: ib.OpBindWindow, RKey: key, Window: transport.Window{Region: r.Key, Addr: r.Addr, Length: 1}}
 }
 
-// Load implements [transport.Memory]. It insists that the bytes ahead could be read too.
-func (m *Memory) Load(dst []byte, key ib.Key, addr uint64, need ib.Access, ahead uint32) bool {
-	r, offset := m.find(key, addr, uint64(len(dst))+uint64(ahead), need)
-	switch {
-	case r == nil:
-		return false
-	case r.Bytes == nil:
-		copy(dst, patternAt(offset, len(dst)))
-	default:
-		copy(dst, r.Bytes[offset:])
-	}
-	return true
+// Revoke deregisters a region.
+func (m *Memory) Revoke(r *Region) {
+	must(m.table.Deregister(r.device))
+	delete(m.regions, r.Key)
 }
 
-// Store implements [transport.Memory].
-func (m *Memory) Store(src []byte, key ib.Key, addr uint64, need ib.Access, _ bool) bool {
-	r, offset := m.find(key, addr, uint64(len(src)), need)
-	switch {
-	case r == nil:
-		return false
-	case r.Bytes != nil:
-		copy(r.Bytes[offset:], src)
-	case !bytes.Equal(src, patternAt(offset, len(src))):
+// record notes that n bytes have been written.
+func (m *Memory) record(key ib.Key, addr uint64, n int) {
+	r := m.regions[key]
+	r.Stored += uint64(n)
+	offset := addr - r.Addr
+	if r.sink && !bytes.Equal(r.Bytes[offset:][:n], pattern()[offset:][:n]) {
 		r.WrongStores++
 	}
-	r.Stored += uint64(len(src))
-	return true
 }
 
-// CompareSwap implements [transport.Memory].
-func (m *Memory) CompareSwap(key ib.Key, addr, compare, swap uint64) (uint64, bool) {
-	return m.update(key, addr, func(old uint64) uint64 {
-		if old == compare {
-			return swap
+// A meter is a QP's view of memory that records each write in its region.
+type meter struct {
+	*memory.View
+	memory *Memory
+}
+
+func (v *meter) Store(src []byte, key ib.Key, addr uint64, need ib.Access, more bool) bool {
+	stored := v.View.Store(src, key, addr, need, more)
+	if stored {
+		v.memory.record(key, addr, len(src))
+	}
+	return stored
+}
+
+func (v *meter) Place(run []wire.Packet, key ib.Key, addr uint64, need ib.Access) int {
+	n := v.View.Place(run, key, addr, need)
+	for i := range run[:n] {
+		p := &run[i]
+		if p.Opcode.Is(wire.Write) && p.Opcode.Is(wire.First) {
+			key, addr = p.RKey, p.Addr
 		}
-		return old
-	})
-}
-
-// FetchAdd implements [transport.Memory].
-func (m *Memory) FetchAdd(key ib.Key, addr, add uint64) (uint64, bool) {
-	return m.update(key, addr, func(old uint64) uint64 { return old + add })
-}
-
-func (m *Memory) update(key ib.Key, addr uint64, f func(uint64) uint64) (uint64, bool) {
-	r, offset := m.find(key, addr, 8, ib.AccessRemoteAtomic)
-	if r == nil || r.Bytes == nil {
-		return 0, false
+		v.memory.record(key, addr, len(p.Payload))
+		addr += uint64(len(p.Payload))
 	}
-	old := binary.NativeEndian.Uint64(r.Bytes[offset:])
-	binary.NativeEndian.PutUint64(r.Bytes[offset:], f(old))
-	return old, true
+	return n
 }
-
-// Bind implements [transport.Memory]. Any key that is not in use will do for the window.
-func (m *Memory) Bind(req *transport.SendRequest) bool {
-	w := req.Window
-	r, offset := m.find(w.Region, w.Addr, w.Length, 0)
-	if r == nil || r.Bytes == nil || m.regions[req.RKey] != nil {
-		return false
-	}
-	whole := ib.SGE{Addr: w.Addr, Length: uint32(w.Length), Key: req.RKey}
-	m.Add(&Region{SGE: whole, Access: w.Access, Bytes: r.Bytes[offset:][:w.Length], Window: true})
-	return true
-}
-
-// Invalidate implements [transport.Memory].
-func (m *Memory) Invalidate(key ib.Key) bool {
-	if r := m.regions[key]; r == nil || !r.Window {
-		return false
-	}
-	m.Revoke(key)
-	return true
-}
-
-// patternPeriod is prime, so that no slip by whole packets or by a power of two goes unseen.
-const patternPeriod = 65521
-
-var pattern = func() []byte {
-	b := make([]byte, patternPeriod)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(b) // It never fails.
-	return append(b, b[:transport.MaxPacket]...)
-}()
-
-func patternAt(offset uint64, n int) []byte { return pattern[offset%patternPeriod:][:n] }

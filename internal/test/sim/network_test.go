@@ -15,11 +15,12 @@ import (
 // returns their target.
 func blast(t *testing.T, from, to *sim.Host, count int) *sim.Region {
 	t.Helper()
-	e := from.NewEndpoint(ib.UC)
-	if err := sim.Connect(e, to.NewEndpoint(ib.UC), sim.DefaultAttr()); err != nil {
+	uc := sim.Spec{Type: ib.UC, Depth: uint32(count)}
+	e := from.NewEndpoint(uc)
+	if err := sim.Connect(e, to.NewEndpoint(uc), sim.DefaultAttr()); err != nil {
 		t.Fatal(err)
 	}
-	source, target := from.Memory.RegisterVirtual(1024), to.Memory.RegisterVirtual(1024)
+	source, target := from.Memory.NewSource(1024), to.Memory.NewSink(1024)
 	write := transport.SendRequest{Op: ib.OpWrite, SGEs: []ib.SGE{source.SGE}, RemoteAddr: target.Addr, RKey: target.Key}
 	e.PostSend(slices.Repeat([]transport.SendRequest{write}, count)...)
 	return target
@@ -42,10 +43,10 @@ func TestLinkFaultsAreCountedAndReal(t *testing.T) {
 	target := blast(t, from, to, 2000)
 	n.Run(time.Second)
 	stats := from.Up.Stats
-	if stats.Lost < 150 || stats.Lost > 250 || to.Refused == 0 || to.Refused > stats.Corrupted || target.WrongStores > 0 {
-		t.Errorf("%+v, with %d frames refused and %d wrong stores", stats, to.Refused, target.WrongStores)
+	if stats.Lost < 150 || stats.Lost > 250 || to.Refused() == 0 || to.Refused() > stats.Corrupted || target.WrongStores > 0 {
+		t.Errorf("%+v, with %d frames refused and %d wrong stores", stats, to.Refused(), target.WrongStores)
 	}
-	if got, want := int(target.Stored/1024), 2000-stats.Lost+stats.Duplicated-to.Refused; got != want {
+	if got, want := int(target.Stored/1024), 2000-stats.Lost+stats.Duplicated-to.Refused(); got != want {
 		t.Errorf("%d frames arrived, want %d", got, want)
 	}
 }
@@ -54,6 +55,7 @@ func TestSwitchPortDropsAndMarksUnderIncast(t *testing.T) {
 	for _, ipv6 := range []bool{false, true} {
 		n, link := sim.New(1), sim.Link{Rate: 1e9}
 		n.IPv6 = ipv6
+		n.Configure = func(_ *sim.Host, c *transport.Config) { c.Recovery = nil } // Senders ignore the marks.
 		server := n.AddHost(link)
 		server.Queue = sim.Queue{Limit: 64 << 10, MarkMin: 8 << 10, MarkMax: 32 << 10, MarkChance: 0.5}
 		for range 4 {
@@ -61,8 +63,8 @@ func TestSwitchPortDropsAndMarksUnderIncast(t *testing.T) {
 		}
 		n.Run(time.Second)
 		q, passed := server.Queue.Stats, server.Down.Stats.Frames
-		if passed < 550 || passed > 560 || q.Dropped != 2000-passed || q.Peak > 64<<10 || q.Marked < 500 || q.Marked > server.Congested || server.Refused > 0 {
-			t.Errorf("IPv6 %v: %+v, with %d frames passed, %d seen marked and %d refused", ipv6, q, passed, server.Congested, server.Refused)
+		if passed < 550 || passed > 560 || q.Dropped != 2000-passed || q.Peak > 64<<10 || q.Marked < 500 || q.Marked > server.Congested || server.Refused() > 0 {
+			t.Errorf("IPv6 %v: %+v, with %d frames passed, %d seen marked and %d refused", ipv6, q, passed, server.Congested, server.Refused())
 		}
 	}
 }

@@ -44,7 +44,7 @@ func (p path) timeFor(bytes int) time.Duration {
 }
 
 // moveData starts a flow whose data goes from source to sink, whichever of them has to ask.
-func moveData(t *testing.T, source, sink *sim.Host, op ib.Op, size uint32, options ...flowOption) flow {
+func moveData(t *testing.T, source, sink *sim.Host, op ib.Op, size int, options ...flowOption) flow {
 	t.Helper()
 	if op == ib.OpRead {
 		return startFlow(t, sink, source, op, size, options...)
@@ -86,7 +86,7 @@ func TestOneFlowFillsItsPath(t *testing.T) {
 			for _, mtu := range []ib.MTU{1024, 4096} {
 				t.Run(fmt.Sprint(c.path, "/", op, "/", mtu), func(t *testing.T) {
 					t.Parallel()
-					n := recovering()
+					n := sim.New(goodputSeed)
 					sink := c.addSink(n)
 					f := moveData(t, c.addSource(n), sink, op, 16<<20, withMTU(mtu))
 					n.Run(20 * c.rtt)
@@ -106,7 +106,7 @@ func TestSendersShareAFastPortWithoutECN(t *testing.T) {
 			for apart, want := range map[time.Duration]float64{0: 0.9, time.Millisecond: 0.8} {
 				t.Run(fmt.Sprint(op, "/", mtu, "/starting ", apart, " apart"), func(t *testing.T) {
 					t.Parallel()
-					n := recovering()
+					n := sim.New(goodputSeed)
 					sink := p.addSink(n)
 					var flows []flow
 					for range 8 {
@@ -133,14 +133,14 @@ func TestHugeReadAskedForAtOnceIsPacedByTheResponder(t *testing.T) {
 		{100e6, short, 1 << 20, false}, {1e9, short, 256 << 10, false}, {1e9, 2 * time.Millisecond, 1 << 20, false},
 	} {
 		for _, mtu := range []ib.MTU{1024, 4096} {
-			for _, size := range []uint32{1 << 20, 32 << 20} {
+			for _, size := range []int{1 << 20, 32 << 20} {
 				t.Run(fmt.Sprint(p, "/", mtu, "/", size), func(t *testing.T) {
 					t.Parallel()
 					n := sim.New(goodputSeed)
 					sink := p.addSink(n)
 					n.Configure = func(h *sim.Host, c *transport.Config) {
-						if h != sink {
-							c.Recovery = transport.NewPool(1024)
+						if h == sink {
+							c.Recovery = nil
 						}
 					}
 					f := moveData(t, p.addSource(n), sink, ib.OpRead, size, withMTU(mtu))
@@ -171,7 +171,7 @@ func TestWindowGrowsOnlyAsFarAsThePathNeeds(t *testing.T) {
 		{path{rate: 1e9, rtt: 20 * time.Millisecond}, 600, 1000}, // The path holds 600 packets.
 	} {
 		for _, op := range []ib.Op{ib.OpWrite, ib.OpRead} {
-			n := recovering()
+			n := sim.New(goodputSeed)
 			f := moveData(t, c.addSource(n), c.addSink(n), op, 16<<20)
 			n.Run(30 * c.rtt)
 			if peak := peakInFlight(n, f, 200*time.Millisecond); peak < c.least || peak > c.most+32 {
@@ -183,7 +183,7 @@ func TestWindowGrowsOnlyAsFarAsThePathNeeds(t *testing.T) {
 
 func TestSmallMessagesFillALongPath(t *testing.T) {
 	skipUnderRace(t)
-	p, n := path{rate: 100e6, rtt: 20 * time.Millisecond}, recovering()
+	p, n := path{rate: 100e6, rtt: 20 * time.Millisecond}, sim.New(goodputSeed)
 	sink := p.addSink(n)
 	f := moveData(t, p.addSource(n), sink, ib.OpWrite, 64, withPosted(8192))
 	n.Run(20 * p.rtt)
@@ -203,7 +203,7 @@ func TestReadsFillAPathAtASmallDepth(t *testing.T) {
 		{path{rate: 10e9, rtt: time.Millisecond}, 1, 0.7},
 		{path{rate: 10e9, rtt: time.Millisecond}, 2, 0.85},
 	} {
-		n := recovering()
+		n := sim.New(goodputSeed)
 		sink := c.addSink(n)
 		f := moveData(t, c.addSource(n), sink, ib.OpRead, 64<<20, withDepth(c.depth))
 		n.Run(100 * c.rtt)
@@ -217,10 +217,28 @@ func TestWindowReachesTenGigabitsAtATenthOfASecond(t *testing.T) {
 	if !*long {
 		t.Skip("it moves 3 GB; run it with -long")
 	}
-	p, n := path{10e9, 100 * time.Millisecond, 0, false}, recovering()
+	p, n := path{10e9, 100 * time.Millisecond, 0, false}, sim.New(goodputSeed)
 	sink := p.addSink(n)
 	f := moveData(t, p.addSource(n), sink, ib.OpWrite, 64<<20)
 	n.Run(40 * p.rtt)
 	share, _ := measure(n, []flow{f}, p.rate, 4*p.rtt)
 	expectShare(t, share, 0.9, sink, f)
+}
+
+// The sink stalls for a millisecond after each arrival, in which the windows alone would let in 900 packets.
+func TestBudgetKeepsManyQPsWithinASmallRing(t *testing.T) {
+	for _, op := range []ib.Op{ib.OpWrite, ib.OpRead} {
+		p, n := path{rate: 10e9, rtt: short}, sim.New(goodputSeed)
+		source, sink := p.addSource(n), p.addSink(n)
+		source.ReceiveRing, sink.ReceiveRing = 256, 256
+		flows := []flow{moveData(t, source, sink, op, 64<<10, withMTU(1024))}
+		n.Run(time.Millisecond)
+		sink.Latency = time.Millisecond
+		for range 99 {
+			flows = append(flows, moveData(t, source, sink, op, 64<<10, withMTU(1024)))
+		}
+		if _, fairness := measure(n, flows, p.rate, 200*time.Millisecond); sink.Overruns > 0 || fairness < 0.9 {
+			t.Errorf("seed %d: %v overran the ring by %d frames, with fairness %.3f", goodputSeed, op, sink.Overruns, fairness)
+		}
+	}
 }

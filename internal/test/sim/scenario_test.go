@@ -35,7 +35,7 @@ type scenario struct {
 	jobsEach int
 	lateness time.Duration // The most by which a receive is posted late.
 
-	hugeSize int           // If not 0, the size of a few READs or WRITEs in virtual memory.
+	hugeSize int           // If not 0, the size of a few READs or WRITEs of a pattern.
 	hugeLeft int           // How many of those are still to be planned.
 	distance time.Duration // The most delay that each cable adds, a quarter of the round trip.
 	slowPort float64       // If not 0, the rate of some switch ports.
@@ -109,6 +109,7 @@ func (s *scenario) addHost() *sim.Host {
 		Duplicate: pick(s.Rand, 0, 0.01, 0.1), Reorder: pick(s.Rand, 0, 0.01, 0.05),
 		MaxLate: pick(s.Rand, 5*time.Microsecond, 100*time.Microsecond, 10*time.Millisecond),
 	})
+	h.SendRing, h.Latency = pick(s.Rand, 1, 8, 32, 128), pick(s.Rand, 0, 2*time.Microsecond, 50*time.Microsecond)
 	h.Queue = sim.Queue{Limit: pick(s.Rand, 0, 256<<10), MarkMin: 5 << 10, MarkMax: pick(s.Rand, 0, 200<<10), MarkChance: 0.1}
 	if s.slowPort > 0 && !s.oneIn(3) {
 		h.Down.Rate, h.Queue.Limit = s.slowPort, pick(s.Rand, 256<<10, 1<<20)
@@ -223,7 +224,7 @@ func (b buffer) stored() (n int) {
 
 func (b buffer) revoke(m *sim.Memory) {
 	for _, r := range b {
-		m.Revoke(r.Key)
+		m.Revoke(r)
 	}
 }
 

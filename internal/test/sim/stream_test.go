@@ -45,11 +45,11 @@ type job struct {
 	completion transport.Completion
 	first, end int // Its PSNs, counted from the stream's first.
 
-	data   []byte // What it carries or fetches, unless its memory is virtual.
+	data   []byte // What it carries or fetches, unless it is huge.
 	size   int
 	local  buffer
 	remote *sim.Region // The target of a WRITE.
-	sink   *sim.Region // Where the data of a job in virtual memory goes.
+	sink   *sim.Region // Where the data of a huge job goes.
 }
 
 func (j *job) answered() bool {
@@ -94,8 +94,8 @@ func (s *stream) newJob(op ib.Op) *job {
 	s.jobs = append(s.jobs, j)
 	switch op {
 	case ib.OpBindWindow:
-		r := s.from.Memory.Register(make([]byte, 1))
-		j.RKey, j.Window = s.from.Memory.NewKey(), transport.Window{Region: r.Key, Addr: r.Addr, Length: 1}
+		bind := s.from.Memory.NewBind()
+		j.RKey, j.Window = bind.RKey, bind.Window
 		s.windows = append(s.windows, j.RKey)
 	case ib.OpLocalInvalidate:
 		j.RKey, s.windows = s.windows[0], s.windows[1:]
@@ -138,8 +138,7 @@ func (s *stream) planTransfer(j *job) {
 		j.remote = s.to.Memory.Register(make([]byte, len(j.data)))
 		j.RemoteAddr, j.RKey = j.remote.Addr, j.remote.Key
 	case ib.OpSendInvalidate:
-		r := s.to.Memory.Register(nil)
-		j.RKey, r.Window = r.Key, true
+		j.RKey = s.to.BindWindow()
 	default:
 	}
 	if j.Op != ib.OpRead && j.Op != ib.OpWrite {
@@ -156,11 +155,8 @@ func (s *stream) planHuge(j *job) bool {
 		return false
 	}
 	s.hugeLeft--
-	local, remote := s.from.Memory.RegisterVirtual(uint32(s.hugeSize)), s.to.Memory.RegisterVirtual(uint32(s.hugeSize))
-	j.local, j.SGEs, j.RemoteAddr, j.RKey, j.sink = buffer{local}, []ib.SGE{local.SGE}, remote.Addr, remote.Key, remote
-	if j.Op == ib.OpRead {
-		j.sink = local
-	}
+	local, remote, sink := patternRegions(s.from, s.to, j.Op, s.hugeSize)
+	j.local, j.SGEs, j.RemoteAddr, j.RKey, j.sink = buffer{local}, []ib.SGE{local.SGE}, remote.Addr, remote.Key, sink
 	s.assignPSNs(j, s.hugeSize)
 	return true
 }
@@ -205,7 +201,7 @@ func (s *stream) completed(c transport.Completion) {
 // checkEffect checks a job that is complete. It then takes the buffers away, as a program may,
 // so that using them again fails a QP.
 func (s *stream) checkEffect(j *job) {
-	if j.local != nil && !bytes.Equal(j.local.bytes(), j.data) {
+	if j.sink == nil && j.local != nil && !bytes.Equal(j.local.bytes(), j.data) {
 		s.failf("QP %d: %v %d left the wrong bytes in its buffer", s.from.QPN, j.Op, j.ID)
 	}
 	if j.sink != nil && (j.sink.Stored != uint64(j.size) || j.sink.WrongStores > 0) {
@@ -217,7 +213,7 @@ func (s *stream) checkEffect(j *job) {
 	j.local.revoke(s.from.Memory)
 	if j.remote != nil {
 		s.checkWritten(j)
-		s.to.Memory.Revoke(j.remote.Key)
+		s.to.Memory.Revoke(j.remote)
 	}
 }
 
@@ -277,7 +273,7 @@ func (s *stream) messagesBefore(psn ib.PSN) int {
 
 // sawRequest checks that a packet respects fences, and the bounds with which a READ was first sent.
 func (s *stream) sawRequest(p *wire.Packet) {
-	at, retired := p.PSN.Sub(s.attr.SendPSN), s.from.Sends.Retired
+	at, retired := p.PSN.Sub(s.attr.SendPSN), s.from.Sends.Retired()
 	j := s.messages[sort.Search(len(s.messages), func(i int) bool { return s.messages[i].end > at })]
 	if int(j.ID) < retired {
 		s.failf("QP %d sent PSN %#x of request %d, which is complete", s.from.QPN, p.PSN, j.ID)
@@ -307,7 +303,7 @@ func (s *stream) checkDepth(j *job) {
 	if !j.answered() {
 		return
 	}
-	oldest := s.messages[sort.Search(len(s.messages), func(i int) bool { return int(s.messages[i].ID) >= s.from.Sends.Retired })]
+	oldest := s.messages[sort.Search(len(s.messages), func(i int) bool { return int(s.messages[i].ID) >= s.from.Sends.Retired() })]
 	arrived := oldest.first
 	if oldest.Op == ib.OpRead {
 		arrived += oldest.local.stored() / int(s.attr.MTU)
@@ -354,8 +350,8 @@ func (s *stream) checkEnd() {
 		s.failf("after %d messages up to PSN %#x the ends are %+v and %+v", len(s.requests), end, from, to)
 	}
 	for _, e := range []*sim.Endpoint{s.from, s.to} {
-		if e.State != ib.StateRTS || len(e.Events) > 0 || e.Deadline() != transport.Never || e.ACKDeadline() != transport.Never {
-			s.failf("QP %d ends in %v with events %v and deadlines %d, %d", e.QPN, e.State, e.Events, e.Deadline(), e.ACKDeadline())
+		if e.Snapshot().State != ib.StateRTS || len(e.Events) > 0 || e.Deadline() != transport.Never || e.ACKDeadline() != transport.Never {
+			s.failf("QP %d ends in %v with events %v and deadlines %d, %d", e.QPN, e.Snapshot().State, e.Events, e.Deadline(), e.ACKDeadline())
 		}
 	}
 }

@@ -14,15 +14,16 @@ func (s *scenario) ownInbox(e *sim.Endpoint) []*inbox {
 }
 
 func rcPair(s *scenario) {
-	a, b := s.addHost().NewEndpoint(ib.RC), s.addHost().NewEndpoint(ib.RC)
+	a, b := s.addHost().NewEndpoint(rc), s.addHost().NewEndpoint(rc)
 	s.connect(a, b, s.ownInbox(a), s.ownInbox(b))
 }
 
 func clientsOfOneSRQ(s *scenario) {
-	server, srq := s.addHost(), new(sim.ReceiveQueue)
+	server := s.addHost()
+	srq := server.NewSRQ()
 	shared := []*inbox{s.newInbox(srq, &server.Memory)}
 	for range 2 + s.Rand.IntN(3) {
-		s.connect(s.addHost().NewEndpoint(ib.RC), server.NewEndpoint(ib.RC, sim.WithSRQ(srq)), nil, shared)
+		s.connect(s.addHost().NewEndpoint(rc), server.NewEndpoint(sim.Spec{Type: ib.RC, SRQ: srq}), nil, shared)
 	}
 }
 
@@ -31,11 +32,12 @@ func initiatorsOfOneXRCDomain(s *scenario) {
 	domain := map[ib.SRQN]*sim.ReceiveQueue{}
 	var inboxes []*inbox
 	for n := range ib.SRQN(3) {
-		domain[n] = new(sim.ReceiveQueue)
+		domain[n] = server.NewSRQ()
 		inboxes = append(inboxes, s.newInbox(domain[n], &server.Memory))
 	}
 	for range 1 + s.Rand.IntN(3) {
-		s.connect(client.NewEndpoint(ib.XRCInitiator), server.NewEndpoint(ib.XRCTarget, sim.WithXRCDomain(domain)), nil, inboxes)
+		initiator, target := sim.Spec{Type: ib.XRCInitiator}, sim.Spec{Type: ib.XRCTarget, XRCD: domain}
+		s.connect(client.NewEndpoint(initiator), server.NewEndpoint(target), nil, inboxes)
 	}
 }
 
