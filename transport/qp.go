@@ -129,7 +129,10 @@ func (qp *QP) RoundTrip() (least, smoothed time.Duration) {
 }
 
 // HeldBack reports whether Transmit has left a packet unsent since the last call of Limit or Throttle.
-func (qp *QP) HeldBack() bool { return qp.req.heldBack }
+func (qp *QP) HeldBack() bool { return qp.req.heldBack > 0 }
+
+// HeldBackPSNs returns what that packet will add to InFlight, which for a READ is all its responses.
+func (qp *QP) HeldBackPSNs() int { return int(qp.req.heldBack) }
 
 // Posted tells the QP that work was added to its queues. A QP that has failed flushes it.
 func (qp *QP) Posted() {

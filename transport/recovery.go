@@ -12,24 +12,7 @@ import "github.com/rxed/rxed/transport/wire"
 // When nothing comes for a few round trips, the requester probes: it repairs the oldest PSN,
 // which draws an answer whether the request, a NAK or an ACK was lost.
 //
-// The states, and what leads out of each:
-//
-//	State       Event                                   Action                      Next state
-//	any         ACK timeout, RNR NAK                    go back N, smallest window  noEpisode
-//	any         sequence NAK, or a response is missing  resend the oldest PSN       repairing
-//	any         response too far ahead to keep          go back N                   noEpisode
-//	noEpisode   silence                                 resend the oldest PSN       probing
-//	repairing   NAK of what is being resent             none                        repairing
-//	repairing   NAK of the PSN after the repair         resend twice as many        repairing
-//	repairing   another hole close by, on a long path   resend up to a window       repairing
-//	repairing   ACK of exactly the repair               go back N                   noEpisode
-//	probing     NAK of what is being resent             none                        repairing
-//	probing     ACK of exactly the probe                none                        probing
-//	probing     ACK beyond the probe, after other loss  resend the oldest PSN       repairing
-//	either      ACK of all but the last PSN sent        resend that PSN             probing
-//	either      any other ACK beyond the repair         none                        noEpisode
-//	either      silence, the repair unanswered          resend the oldest PSN       probing
-//	either      silence, only the repair answered       go back N                   noEpisode
+// docs/congestion.md has the table of its states.
 
 const (
 	// maxRepairRun is the longest repair that may leave as a burst.

@@ -37,9 +37,9 @@ type requester struct {
 	echo       echoState
 	deadline   Time
 
-	unasked  seq  // Packets sent since the last that asked for an ACK.
-	limit    int  // The packets in flight at which the owner wants no new ones.
-	heldBack bool // That limit has stopped a packet.
+	unasked  seq // Packets sent since the last that asked for an ACK.
+	limit    int // The packets in flight at which the owner wants no new ones.
+	heldBack seq // The PSNs of the request packet that the limit has stopped, or 0.
 	recovery
 	congestion congestion
 
@@ -78,7 +78,7 @@ func (r *requester) transmit(now Time, out *output) (more bool) {
 		case w == nil:
 			return false
 		case w.op.class == classAcked:
-			return !r.throttled() && r.transmitData(now, out, w)
+			return !r.throttled(1) && r.transmitData(now, out, w)
 		case w.op.class == classAnswered:
 			return r.transmitPart(now, out, w)
 		}
@@ -88,11 +88,14 @@ func (r *requester) transmit(now Time, out *output) (more bool) {
 	return false
 }
 
-// throttled reports whether the owner's limit stops the next packet. The owner pauses a QP only where
-// an ACK is sure to come for all that it has sent.
-func (r *requester) throttled() bool {
-	r.heldBack = r.unasked == 0 && r.qp.InFlight() >= r.limit
-	return r.heldBack
+// throttled reports whether the owner's limit stops the next packet, which takes so many PSNs. The owner
+// pauses a QP only where an ACK is sure to come for all that it has sent.
+func (r *requester) throttled(psns seq) bool {
+	r.heldBack = 0
+	if r.unasked == 0 && r.qp.InFlight() >= r.limit {
+		r.heldBack = psns
+	}
+	return r.heldBack > 0
 }
 
 // transmitPart asks for the next part of a READ, or sends an atomic. It reports whether it did.
@@ -102,7 +105,7 @@ func (r *requester) transmitPart(now Time, out *output, w *request) bool {
 	case end == at:
 		r.blocked = true
 		return false
-	case r.throttled():
+	case r.throttled(end - at):
 		return false
 	case !r.emitAnswered(out, w, at, end):
 		r.abandonUnreadable(w)

@@ -64,7 +64,7 @@ func (qp *QP) TransmitRun(now Time, run []wire.Packet, staging []byte) int {
 	return out.n
 }
 
-// Transmit writes the next packet to b, which holds at least MaxPacket bytes, and returns its
+// Transmit writes the next packet to b, which has room for at least MaxPacket bytes, and returns its
 // size, or 0 if there is nothing to send. A datagram belongs to the request last taken.
 func (qp *QP) Transmit(now Time, b []byte) int {
 	run := qp.ownRun()[:1]
@@ -156,7 +156,7 @@ func (qp *QP) transmit(now Time, out *output) (more bool) {
 }
 
 // Limit has request packets wait while [QP.InFlight] is at least n. Responses, repairs and probes never do.
-func (qp *QP) Limit(n int) { qp.req.limit, qp.req.heldBack = n, false }
+func (qp *QP) Limit(n int) { qp.req.limit, qp.req.heldBack = n, 0 }
 
 // Throttle says whether request packets are to wait. It is [QP.Limit] with none, or with any number.
 func (qp *QP) Throttle(on bool) {

@@ -3,7 +3,7 @@
 //
 // It counts packets in flight. Those to one host may fill half of that host's ring, which is taken to
 // be as deep as our own. Those to all hosts may fill three quarters of our own ring, where their
-// answers land. What a long path holds is not in any ring, and comes on top.
+// answers land. The bandwidth-delay product of a long path is not in any ring, and comes on top.
 //
 // The package reads no clock and starts no goroutine. It allocates only in [Budget.Join], and idle QPs
 // cost it nothing. The worker that owns a [Budget] calls
@@ -20,13 +20,13 @@ import (
 )
 
 const (
-	// Turn is how many packets a QP may send when it leaves a line.
+	// Turn is how many packets a QP may send when it has waited for room.
 	Turn = 16
 	// maxHostLimit bounds the queue at one host, and so the wait of a packet that joins it.
 	maxHostLimit = 1024
 	// minDepth is what a worker may count on, however many share the ring.
 	minDepth = 2 * Turn
-	// deepestRing is the most that a ring holds. It also stands in where a link has none.
+	// deepestRing is the depth of the deepest ring. It also stands in where a link has none.
 	deepestRing = 4096
 )
 
@@ -34,8 +34,9 @@ const (
 type QP interface {
 	// InFlight returns how many packets are in the network, READ responses that are due included.
 	InFlight() int
-	// HeldBack reports whether the throttle stopped a packet in the last turn.
-	HeldBack() bool
+	// HeldBackPSNs returns what the packet that the limit stopped in the last turn will add to
+	// InFlight, or 0 if none was stopped.
+	HeldBackPSNs() int
 	// Stalled reports whether the peer does not answer, or has asked the QP to wait.
 	Stalled() bool
 	// RoundTrip returns the least and the smoothed round-trip time, or zeros if they are not known.
@@ -49,12 +50,12 @@ type Device struct {
 
 // A Budget belongs to one worker. C tells its clients apart.
 type Budget[C comparable] struct {
-	ring    ring
-	hosts   map[netip.Addr]*host
-	tenants map[tenantKey[C]]*tenant
+	ring     ring
+	hosts    map[netip.Addr]*host
+	accounts map[accountKey[C]]*account
 }
 
-type tenantKey[C comparable] struct {
+type accountKey[C comparable] struct {
 	client C
 	host   netip.Addr
 }
@@ -63,11 +64,11 @@ type tenantKey[C comparable] struct {
 func New[C comparable](d *Device) *Budget[C] {
 	return &Budget[C]{
 		ring:  ring{device: d, depth: deepestRing},
-		hosts: map[netip.Addr]*host{}, tenants: map[tenantKey[C]]*tenant{},
+		hosts: map[netip.Addr]*host{}, accounts: map[accountKey[C]]*account{},
 	}
 }
 
-// SetDepth says how many packets a receive ring holds. 0 stands for a link that has none.
+// SetDepth says the depth of a receive ring, in packets. 0 stands for a link that has none.
 func (b *Budget[C]) SetDepth(packets int) {
 	if packets == 0 {
 		packets = deepestRing
@@ -84,27 +85,27 @@ func (b *Budget[C]) Join(f *Flow, qp QP, client C, to netip.Addr, ready func()) 
 		h = &host{ring: &b.ring}
 		b.hosts[to] = h
 	}
-	key := tenantKey[C]{client, to}
-	t := b.tenants[key]
+	key := accountKey[C]{client, to}
+	t := b.accounts[key]
 	if t == nil {
-		t = newTenant(h, func() {
-			delete(b.tenants, key)
-			h.tenants--
-			if h.tenants == 0 {
+		t = newAccount(h, func() {
+			delete(b.accounts, key)
+			h.accounts--
+			if h.accounts == 0 {
 				delete(b.hosts, to)
 			}
 		})
-		b.tenants[key] = t
-		h.tenants++
+		b.accounts[key] = t
+		h.accounts++
 	}
 	t.flows++
-	*f = Flow{qp: qp, ready: ready, tenant: t, share: &t.live}
+	*f = Flow{qp: qp, ready: ready, account: t, share: &t.live}
 	f.Update()
 }
 
 // Admit gives turns to waiting QPs, as far as there is room for them.
 func (b *Budget[C]) Admit() {
-	if b.ring.crowded.first != nil {
+	if b.ring.waiting.first != nil {
 		b.ring.admit()
 	}
 }
@@ -113,9 +114,9 @@ func (b *Budget[C]) Admit() {
 type ring struct {
 	device  *Device
 	depth   int
-	used    int  // The sum of the hosts' queued packets.
-	busy    bool // It is counted among the device's busy workers.
-	crowded list[host]
+	used    int        // The sum of the hosts' queued packets.
+	busy    bool       // It is counted among the device's busy workers.
+	waiting list[host] // The hosts that QPs wait for.
 }
 
 // usable returns the worker's part of a ring. Busy workers divide it, since all may be sending to
@@ -146,14 +147,14 @@ func (r *ring) add(packets int) {
 
 // admit visits each host that QPs wait for. One that got room goes behind those that got none.
 func (r *ring) admit() {
-	last := r.crowded.last
-	for at, done := r.crowded.first, false; !done; {
+	last := r.waiting.last
+	for at, done := r.waiting.first, false; !done; {
 		h := at.owner
 		at, done = at.next, at == last
 		admitted := h.admit()
-		if admitted || !h.crowded() {
+		if admitted || !h.hasWaiters() {
 			h.place.remove()
 		}
-		h.listIfCrowded()
+		h.listIfWaitedFor()
 	}
 }

@@ -35,8 +35,14 @@ type fakeQP struct {
 	least, smoothed, resumesAt time.Duration
 }
 
+func (q *fakeQP) HeldBackPSNs() int {
+	if q.held {
+		return 1
+	}
+	return 0
+}
+
 func (q *fakeQP) InFlight() int                              { return q.flying }
-func (q *fakeQP) HeldBack() bool                             { return q.held }
 func (q *fakeQP) Stalled() bool                              { return q.isStalled }
 func (q *fakeQP) RoundTrip() (least, smoothed time.Duration) { return q.least, q.smoothed }
 
@@ -374,8 +380,8 @@ func TestQPsThatComeAndGoLeaveNothingBehind(t *testing.T) {
 	}
 	b := n.budget
 	b.Admit()
-	if len(b.hosts)+len(b.tenants)+b.ring.used != 0 || b.ring.crowded.first != nil || b.ring.device.busyWorkers.Load() != 0 {
-		t.Errorf("%d hosts and %d tenants are left, and %+v", len(b.hosts), len(b.tenants), b.ring)
+	if len(b.hosts)+len(b.accounts)+b.ring.used != 0 || b.ring.waiting.first != nil || b.ring.device.busyWorkers.Load() != 0 {
+		t.Errorf("%d hosts and %d accounts are left, and %+v", len(b.hosts), len(b.accounts), b.ring)
 	}
 }
 

@@ -5,7 +5,7 @@ import "time"
 // pauseTime between the starts of two passes shows that a worker was not running.
 const pauseTime = time.Millisecond
 
-// A CatchUp holds back a worker's timers after a pause, while it reads what arrived meanwhile. Otherwise
+// A CatchUp delays a worker's timers after a pause, while it reads what arrived meanwhile. Otherwise
 // QPs whose answers wait in our own ring would take them for lost, give up their room, and ask again.
 // The zero value is ready to use.
 type CatchUp struct {

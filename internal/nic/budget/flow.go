@@ -5,59 +5,61 @@ import (
 	"time"
 )
 
-// A Flow is a QP's standing with its budget. It must not move. The zero value has joined none, and
+// A Flow is a QP's use of a budget. It must not move. The zero value has joined none, and
 // is never held back.
 type Flow struct {
-	qp     QP
-	ready  func()
-	tenant *tenant
-	share  *share // One of the tenant's two.
-	place  node[Flow]
+	qp      QP
+	ready   func()
+	account *account
+	share   *share // One of the account's two.
+	place   node[Flow]
 
-	inFlight int
-	promised int    // Room that is kept for its next turn.
-	stalled  bool   // What the QP last said.
-	onTrial  bool   // It is suspect, and waits for an answer before it lines up again.
-	heardAt  uint64 // The tenant's count of stalls when the QP last made progress.
+	inFlight     int
+	promised     int    // Room that is kept for its next turn.
+	needs        int    // What its next packet will take of that: a READ request takes room for all its responses.
+	stalled      bool   // What the QP last said.
+	awaitsAnswer bool   // It is unconfirmed, and waits for an answer before it queues again.
+	heardAt      uint64 // The account's count of stalls when the QP last made progress.
 }
 
 // BeginTurn returns the number of packets in flight at which the QP is to be throttled.
 func (f *Flow) BeginTurn() (ceiling int) {
 	switch {
-	case f.tenant == nil:
+	case f.account == nil:
 		return math.MaxInt
-	case f.place.list != nil, f.onTrial:
+	case f.place.list != nil, f.awaitsAnswer:
 		return 0
 	}
 	ceiling = f.inFlight + f.promised
-	if p := f.share.pool; !p.crowded() {
-		ceiling += max(0, f.tenant.host.room(p))
+	if p := f.share.pool; !p.hasWaiters() {
+		ceiling += max(0, f.account.host.room(p))
 	}
 	return ceiling
 }
 
-// EndTurn counts what the QP has sent, and puts it in line if it was held back. A turn that was cut
+// EndTurn counts what the QP has sent, and queues it if it was held back. A turn that was cut
 // short, for want of frames, keeps the rest of the room that it had waited for.
 func (f *Flow) EndTurn(cutShort bool) {
-	if f.tenant == nil {
+	if f.account == nil {
 		return
 	}
 	inFlight, promised := f.qp.InFlight(), 0
 	if cutShort {
 		promised = max(0, f.promised-max(0, inFlight-f.inFlight))
 	}
-	f.hold(inFlight, promised)
-	if f.qp.HeldBack() && f.place.list == nil && !f.onTrial {
-		f.lineUp()
+	f.setUse(inFlight, promised)
+	f.needs = f.qp.HeldBackPSNs()
+	if f.needs > 0 && f.place.list == nil && !f.awaitsAnswer {
+		f.enqueue()
 	}
 }
 
 // Received follows packets for the QP. now is a reading of any monotonic clock.
 func (f *Flow) Received(now time.Duration) {
-	if f.tenant == nil {
+	if f.account == nil {
 		return
 	}
-	t, delivered := f.tenant, f.inFlight-f.qp.InFlight()
+	t, delivered := f.account, f.inFlight-f.qp.InFlight()
 	if (delivered > 0 || f.stalled) && !f.qp.Stalled() {
 		f.heardAt = t.stalls
 		f.moveTo(&t.live)
@@ -68,32 +70,32 @@ func (f *Flow) Received(now time.Duration) {
 
 // Update follows the QP's timers, and any other change outside its turns.
 func (f *Flow) Update() {
-	if f.tenant == nil {
+	if f.account == nil {
 		return
 	}
-	t, before := f.tenant, f.inFlight
-	f.hold(f.qp.InFlight(), f.promised)
+	t, before := f.account, f.inFlight
+	f.setUse(f.qp.InFlight(), f.promised)
 	f.stalled = f.qp.Stalled()
 	if f.stalled && f.share == &t.live {
 		t.stalls++
 		f.moveTo(&t.stalled)
 	}
-	if f.onTrial && (f.inFlight < before || f.inFlight == 0) {
-		f.onTrial = false
-		f.lineUp()
+	if f.awaitsAnswer && (f.inFlight < before || f.inFlight == 0) {
+		f.awaitsAnswer = false
+		f.enqueue()
 	}
 }
 
-// Leave gives up the flow's room and its place in line.
+// Leave gives up the flow's room and its place in the queue.
 func (f *Flow) Leave() {
-	t := f.tenant
+	t := f.account
 	if t == nil {
 		return
 	}
 	if f.place.list != nil {
 		f.share.dequeue(f)
 	}
-	f.hold(0, 0)
+	f.setUse(0, 0)
 	*f = Flow{}
 	t.flows--
 	if t.flows == 0 {
@@ -101,34 +103,34 @@ func (f *Flow) Leave() {
 	}
 }
 
-// suspect reports whether the QP has stalled, or another of its client has since it last made progress.
+// unconfirmed reports whether the QP has stalled, or another of its client has since it last made progress.
 // Thousands may have lost their peer at once, so each is tried with one packet and not with a turn.
-func (f *Flow) suspect() bool { return f.heardAt != f.tenant.stalls }
+func (f *Flow) unconfirmed() bool { return f.heardAt != f.account.stalls }
 
-func (f *Flow) hold(inFlight, promised int) {
+func (f *Flow) setUse(inFlight, promised int) {
 	f.share.add(inFlight + promised - f.inFlight - f.promised)
 	f.inFlight, f.promised = inFlight, promised
-	f.tenant.host.settle()
+	f.account.host.settle()
 }
 
-func (f *Flow) lineUp() {
-	if f.share == &f.tenant.live {
-		f.tenant.host.path.limited = true
+func (f *Flow) enqueue() {
+	if f.share == &f.account.live {
+		f.account.host.path.limited = true
 	}
 	f.share.enqueue(f)
-	f.tenant.host.listIfCrowded()
+	f.account.host.listIfWaitedFor()
 }
 
-// admit takes the flow out of its line, and reports whether it gets a turn.
+// admit takes the flow out of its queue, and reports whether it gets a turn.
 func (f *Flow) admit() bool {
 	f.share.dequeue(f)
 	switch {
-	case !f.suspect():
-		f.hold(f.inFlight, Turn)
+	case !f.unconfirmed():
+		f.setUse(f.inFlight, max(Turn, f.needs))
 	case f.inFlight == 0:
-		f.hold(0, 1)
+		f.setUse(0, max(1, f.needs))
 	default:
-		f.onTrial = true
+		f.awaitsAnswer = true
 		return false
 	}
 	f.ready()
@@ -143,10 +145,10 @@ func (f *Flow) moveTo(s *share) {
 	if waiting {
 		f.share.dequeue(f)
 	}
-	f.hold(0, 0)
+	f.setUse(0, 0)
 	f.share = s
-	f.hold(inFlight, min(promised, 1))
+	f.setUse(inFlight, min(promised, 1))
 	if waiting {
-		f.lineUp()
+		f.enqueue()
 	}
 }

@@ -2,14 +2,14 @@ package budget
 
 // A host is a remote device that some of a worker's QPs are connected to.
 type host struct {
-	ring    *ring
-	tenants int
-	place   node[host] // Among those that QPs wait for.
+	ring     *ring
+	accounts int
+	place    node[host] // Among those that QPs wait for.
 
 	// QPs that are stalled draw on a small pool of their own until they make progress again.
 	live, stalled pool
 	path          path
-	queued        int // The live packets that the path does not hold, which may all be in a ring.
+	queued        int // The live packets beyond the bandwidth-delay product, which may all be in a ring.
 }
 
 func hostLimit(depth int) int { return min(depth/2, maxHostLimit) }
@@ -24,7 +24,7 @@ func (h *host) room(p *pool) int {
 		return hostLimit(depth)/8 - p.used
 	}
 	free := depth*3/4 - h.ring.used
-	return min(hostLimit(depth)-h.queued, (2*free-h.queued)/3) + max(0, h.path.holds-p.used)
+	return min(hostLimit(depth)-h.queued, (2*free-h.queued)/3) + max(0, h.path.product-p.used)
 }
 
 // reserve returns the room for a client that has nothing in flight. It is larger, so that such a
@@ -36,29 +36,29 @@ func (h *host) reserve() int {
 
 // settle brings the ring's sum up to date with the host.
 func (h *host) settle() {
-	queued := max(0, h.live.used-h.path.holds)
+	queued := max(0, h.live.used-h.path.product)
 	h.ring.add(queued - h.queued)
 	h.queued = queued
 }
 
-func (h *host) crowded() bool { return h.live.crowded() || h.stalled.crowded() }
+func (h *host) hasWaiters() bool { return h.live.hasWaiters() || h.stalled.hasWaiters() }
 
-func (h *host) listIfCrowded() {
-	if h.place.list == nil && h.crowded() {
-		h.ring.crowded.pushBack(&h.place, h)
+func (h *host) listIfWaitedFor() {
+	if h.place.list == nil && h.hasWaiters() {
+		h.ring.waiting.pushBack(&h.place, h)
 	}
 }
 
-// admit serves the clients that hold least, and reports whether there was room for any.
+// admit serves the clients that use least, and reports whether there was room for any.
 func (h *host) admit() (admitted bool) {
-	for h.live.crowded() {
+	for h.live.hasWaiters() {
 		s := h.live.waiting[0]
 		if h.room(&h.live) <= 0 && (s.used > 0 || h.reserve() <= 0) {
 			break
 		}
 		admitted = s.next().admit() || admitted
 	}
-	for h.stalled.crowded() && h.room(&h.stalled) > 0 {
+	for h.stalled.hasWaiters() && h.room(&h.stalled) > 0 {
 		h.stalled.waiting[0].next().admit()
 	}
 	return admitted

@@ -11,7 +11,7 @@ const (
 
 // A path estimates the bandwidth-delay product of the way to a host.
 type path struct {
-	holds int // Packets.
+	product int // In packets.
 	// least is the least round trip of any QP. One that started behind a queue has never seen it.
 	least time.Duration
 
@@ -47,12 +47,12 @@ func (p *path) deliver(now time.Duration, packets, inFlight int, qp QP) {
 	product := int(rate * float64(p.least-hostTime))
 	switch {
 	case !p.limited:
-		p.holds = max(p.holds, product)
+		p.product = max(p.product, product)
 	case smoothed < p.least+p.least/8:
-		// There is no queue, so the budget itself has set the rate. The path may hold more.
-		p.holds = product + product/4
+		// There is no queue, so the budget itself has set the rate. The true product may be larger.
+		p.product = product + product/4
 	default:
-		p.holds = product
+		p.product = product
 	}
 	p.start, p.delivered, p.peak, p.limited = now, 0, 0, false
 }

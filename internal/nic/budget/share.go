@@ -2,8 +2,8 @@ package budget
 
 import "container/heap"
 
-// A tenant is one client's QPs to one host.
-type tenant struct {
+// An account is one client's QPs to one host.
+type account struct {
 	host          *host
 	flows         int
 	forget        func() // For when its last flow leaves.
@@ -11,22 +11,22 @@ type tenant struct {
 	stalls        uint64 // How often one of its live QPs has stalled.
 }
 
-func newTenant(h *host, forget func()) *tenant {
-	return &tenant{host: h, forget: forget, live: share{pool: &h.live, index: -1}, stalled: share{pool: &h.stalled, index: -1}}
+func newAccount(h *host, forget func()) *account {
+	return &account{host: h, forget: forget, live: share{pool: &h.live, index: -1}, stalled: share{pool: &h.stalled, index: -1}}
 }
 
-// A share is a client's part of a pool, and the lines in which its QPs wait for more.
+// A share is a client's part of a pool, and the queues in which its QPs wait for more.
 type share struct {
 	pool *pool
 	used int
 
-	// QPs with nothing in flight have a line of their own, so that a lone message does not wait for
-	// every stream. The lines take turns.
+	// QPs with nothing in flight have a queue of their own, so that a lone message does not wait for
+	// every stream. The queues take turns.
 	idle, streaming list[Flow]
 	picks           uint
 
 	index  int    // In the pool's heap, or -1.
-	ticket uint64 // Orders the shares that hold equally much.
+	ticket uint64 // Orders the shares that use equally much.
 }
 
 // next returns the flow whose turn it is.
@@ -35,8 +35,8 @@ func (s *share) next() *Flow {
 	switch {
 	case s.idle.first == nil, s.streaming.first != nil && s.picks&1 == 0:
 		return s.streaming.first.owner
-	case s.picks&2 == 0 && s.idle.first.owner.suspect():
-		// The line may be full of QPs whose peers are gone. One that came after them need not wait for all.
+	case s.picks&2 == 0 && s.idle.first.owner.unconfirmed():
+		// The queue may be full of QPs whose peers are gone. One that came after them need not wait for all.
 		return s.idle.last.owner
 	}
 	return s.idle.first.owner
@@ -84,9 +84,9 @@ type pool struct {
 	tickets uint64
 }
 
-func (p *pool) crowded() bool { return len(p.waiting) > 0 }
+func (p *pool) hasWaiters() bool { return len(p.waiting) > 0 }
 
-// A shareHeap has the share that holds least on top.
+// A shareHeap has the share that uses least on top.
 type shareHeap []*share
 
 func (h shareHeap) Len() int { return len(h) }

@@ -225,7 +225,7 @@ func TestWindowReachesTenGigabitsAtATenthOfASecond(t *testing.T) {
 	expectShare(t, share, 0.9, sink, f)
 }
 
-// The sink stalls for a millisecond after each arrival, in which the windows alone would let in 900 packets.
+// The sink is a millisecond late for each arrival. The windows alone would let in 1,100 packets meanwhile.
 func TestBudgetKeepsManyQPsWithinASmallRing(t *testing.T) {
 	for _, op := range []ib.Op{ib.OpWrite, ib.OpRead} {
 		p, n := path{rate: 10e9, rtt: short}, sim.New(goodputSeed)

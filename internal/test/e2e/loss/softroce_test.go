@@ -218,7 +218,8 @@ func (d *duo) theyRequest(t *testing.T, batches []batch) {
 			outstanding = 0
 		}
 		r := testhost.Request{Op: theirOps[b.op], Offset: b.offset, Length: b.size, Add: 1, Count: b.count, Stride: b.size, Depth: d.depth}
-		if r.RemoteAddr, r.RKey = d.ours.MR.Remote().Addr, uint32(d.ours.MR.Key()); b.op != verbs.OpFetchAdd {
+		r.RemoteAddr, r.RKey = d.ours.MR.Remote().Addr, uint32(d.ours.MR.Key())
+		if b.op != verbs.OpFetchAdd {
 			r.RemoteAddr += uint64(b.offset)
 		}
 		d.theirs.Post(t, r)
