@@ -21,7 +21,7 @@ type RejectReason uint16
 
 // The usual reasons.
 const (
-	RejectBusy          RejectReason = 3 // The listener's backlog is full.
+	RejectBusy          RejectReason = 3 // The peer has no room. A full backlog only delays a request.
 	RejectNoListener    RejectReason = 8
 	RejectWrongType     RejectReason = 9  // The listener is for another type of QP.
 	RejectStale         RejectReason = 10 // The peer took the QP to be connected still.
@@ -32,7 +32,7 @@ const (
 func (r RejectReason) String() string {
 	switch r {
 	case RejectBusy:
-		return "the listener's backlog is full; try again"
+		return "the peer has no room for the request, as when its backlog is full; try again"
 	case RejectNoListener:
 		return "nothing listens on that port; check the address, and start the server"
 	case RejectWrongType:
@@ -186,12 +186,12 @@ func lookupAddress(ctx context.Context, address string) ([]netip.AddrPort, error
 		return nil, invalid(fmt.Sprintf("%v; use a port from 0 to 65535", err))
 	}
 	if ip, err := netip.ParseAddr(cmp.Or(host, "::")); err == nil { // The resolver would add 0.0.0.0 to ::.
-		return []netip.AddrPort{netip.AddrPortFrom(bare(ip), uint16(port))}, nil
+		return []netip.AddrPort{netip.AddrPortFrom(ip.Unmap(), uint16(port))}, nil
 	}
 	ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
 	var v4, v6 []netip.AddrPort
 	for _, ip := range ips {
-		if a := netip.AddrPortFrom(bare(ip), uint16(port)); a.Addr().Is4() {
+		if a := netip.AddrPortFrom(ip.Unmap(), uint16(port)); a.Addr().Is4() {
 			v4 = append(v4, a)
 		} else {
 			v6 = append(v6, a)
@@ -218,6 +218,10 @@ func (d *Device) reach(ctx context.Context, t QPType, address string, c *ConnCon
 }
 
 func (d *Device) resolve(ctx context.Context, t QPType, dest netip.AddrPort, c *ConnConfig) (_ *cmID, err error) {
+	source, err := d.sourceInZone(c.Source, dest.Addr())
+	if err != nil {
+		return nil, err
+	}
 	id, err := d.newID(t, connectionEvents)
 	if err != nil {
 		return nil, err
@@ -226,7 +230,7 @@ func (d *Device) resolve(ctx context.Context, t QPType, dest netip.AddrPort, c *
 	if err = id.configure(c); err != nil {
 		return nil, err
 	}
-	request := abi.CMResolveRequest{ID: id.handle, Source: abi.CMAddressOf(netip.AddrPortFrom(c.Source, 0)), Dest: abi.CMAddressOf(dest)}
+	request := abi.CMResolveRequest{ID: id.handle, Source: abi.CMAddressOf(netip.AddrPortFrom(source, 0)), Dest: abi.CMAddressOf(dest)}
 	if _, err = abi.CMResolveAddr.Do(d.conn, request); err != nil {
 		return nil, err
 	}

@@ -60,7 +60,7 @@ type Group struct {
 // Join makes a UD QP of the domain a member of a multicast group, as rdma_join_multicast does.
 // The QP's Q_Key must be [DefaultQKey]. It cannot be closed before the group is.
 func (pd *PD) Join(ctx context.Context, qp *QP, group netip.Addr) (*Group, error) {
-	g, err := pd.join(ctx, qp, bare(group))
+	g, err := pd.join(ctx, qp, group.Unmap())
 	return g, pd.dev.wrap(fmt.Sprint("join ", group), err)
 }
 
@@ -96,7 +96,7 @@ func (pd *PD) join(ctx context.Context, qp *QP, group netip.Addr) (_ *Group, err
 	if err = qp.AttachMulticast(group); err != nil {
 		return nil, errors.Join(err, to.AH.Close())
 	}
-	return &Group{to, id, qp, group}, nil
+	return &Group{to, id, qp, bare(group)}, nil
 }
 
 // Close leaves the group. Datagrams to it must have completed.

@@ -51,12 +51,20 @@ func ReplyPath(area [GRHSize]byte) Path {
 // AttachMulticast makes a UD QP receive what is sent to a group, by itself too. The device joins
 // the group on the network. The QP cannot be closed until it is detached.
 func (qp *QP) AttachMulticast(group netip.Addr) error {
-	_, err := abi.AttachMulticast.Do(qp.dev.conn, abi.MulticastRequest{QP: qp.handle, Group: abi.GIDOf(group)})
+	err := qp.changeMembership(abi.AttachMulticast, group)
 	return qp.explain("attach to a multicast group", err)
 }
 
 // DetachMulticast undoes AttachMulticast.
 func (qp *QP) DetachMulticast(group netip.Addr) error {
-	_, err := abi.DetachMulticast.Do(qp.dev.conn, abi.MulticastRequest{QP: qp.handle, Group: abi.GIDOf(group)})
+	err := qp.changeMembership(abi.DetachMulticast, group)
 	return qp.explain("detach from a multicast group", err)
+}
+
+func (qp *QP) changeMembership(call abi.Call[abi.MulticastRequest, abi.Empty], group netip.Addr) error {
+	_, err := qp.dev.sourceInZone(netip.Addr{}, group)
+	if err == nil {
+		_, err = call.Do(qp.dev.conn, abi.MulticastRequest{QP: qp.handle, Group: abi.GIDOf(group)})
+	}
+	return err
 }

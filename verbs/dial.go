@@ -67,6 +67,10 @@ func (qp *QP) dial(ctx context.Context, address string, c *ConnConfig) (_ *Conn,
 	if err != nil {
 		return nil, err
 	}
+	ends, err := qp.dev.endpointsOf(&info)
+	if err != nil {
+		return nil, err
+	}
 	if err = id.tell(abi.CMConnect, offer, c.PrivateData); err != nil {
 		return nil, err
 	}
@@ -81,7 +85,7 @@ func (qp *QP) dial(ctx context.Context, address string, c *ConnConfig) (_ *Conn,
 		qp.flush() // It is live, and no Conn will ever stop it.
 		return nil, err
 	}
-	return newConn(id, qp, info, privateData(&response)), nil
+	return newConn(id, qp, ends, privateData(&response)), nil
 }
 
 // ready takes a QP to RTS, with no more READs than this end has offered.
@@ -113,7 +117,7 @@ func (qp *QP) flush() {
 type Conn struct {
 	id   *cmID
 	qp   *QP
-	info abi.CMInfo
+	ends endpoints
 	data []byte
 
 	disconnecting atomic.Bool // Only the peer's answer is to end it, not the flush of its QP.
@@ -121,9 +125,10 @@ type Conn struct {
 	done          chan struct{}
 }
 
-func newConn(id *cmID, qp *QP, info abi.CMInfo, data []byte) *Conn {
+func newConn(id *cmID, qp *QP, ends endpoints, data []byte) *Conn {
 	ctx, cancel := context.WithCancel(context.Background())
-	c := &Conn{id: id, qp: qp, info: info, data: data, stopWatching: cancel, done: make(chan struct{})}
+	c := &Conn{id: id, qp: qp, ends: ends, data: data, stopWatching: cancel, done: make(chan struct{})}
+	qp.zone.Store(new(cmp.Or(ends.remote.Addr().Zone(), ends.local.Addr().Zone())))
 	qp.connMu.Lock()
 	qp.conn = c
 	qp.connMu.Unlock()
@@ -182,11 +187,11 @@ func (qp *QP) stop(call func() error) error {
 	return err
 }
 
-// LocalAddr returns this end's address.
-func (c *Conn) LocalAddr() netip.AddrPort { return c.info.Local.AddrPort() }
+// LocalAddr returns this end's address. A link-local one has its zone, as the peer's has.
+func (c *Conn) LocalAddr() netip.AddrPort { return c.ends.local }
 
 // RemoteAddr returns the peer's address.
-func (c *Conn) RemoteAddr() netip.AddrPort { return c.info.Remote.AddrPort() }
+func (c *Conn) RemoteAddr() netip.AddrPort { return c.ends.remote }
 
 // PrivateData returns what the peer has sent when it dialed or accepted, padded with zeros.
 func (c *Conn) PrivateData() []byte { return c.data }

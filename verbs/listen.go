@@ -11,7 +11,7 @@ import (
 	"github.com/rxed/rxed/internal/abi"
 )
 
-// A Listener takes requests on a port. Up to 1024 wait for Next, and any more are rejected.
+// A Listener takes requests on a port. Up to 1024 wait for Next, and any more ask again for 17 s.
 type Listener struct {
 	id   *cmID
 	addr netip.AddrPort
@@ -33,6 +33,9 @@ func (d *Device) listen(t QPType, address string) (_ *Listener, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if _, err = d.sourceInZone(local[0].Addr(), netip.Addr{}); err != nil {
+		return nil, err
+	}
 	id, err := d.newID(t, abi.CMMaxBacklog)
 	if err != nil {
 		return nil, err
@@ -45,7 +48,11 @@ func (d *Device) listen(t QPType, address string) (_ *Listener, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Listener{id, info.Local.AddrPort()}, nil
+	ends, err := d.endpointsOf(&info)
+	if err != nil {
+		return nil, err
+	}
+	return &Listener{id, ends.local}, nil
 }
 
 // Addr returns the address that it listens on.
@@ -85,7 +92,11 @@ func (l *Listener) take(e *abi.CMEvent) (_ *ConnRequest, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return &ConnRequest{id, info, e.Params, privateData(e)}, nil
+	ends, err := d.endpointsOf(&info)
+	if err != nil {
+		return nil, err
+	}
+	return &ConnRequest{id, info, ends, e.Params, privateData(e)}, nil
 }
 
 // A ConnRequest is a peer's request for a connection, or on UD for a QP to send to. The first call
@@ -93,15 +104,16 @@ func (l *Listener) take(e *abi.CMEvent) (_ *ConnRequest, err error) {
 type ConnRequest struct {
 	id   *cmID // Nil once it is used up.
 	info abi.CMInfo
+	ends endpoints
 	peer abi.CMParams
 	data []byte
 }
 
 // LocalAddr returns the address that the peer has asked for.
-func (r *ConnRequest) LocalAddr() netip.AddrPort { return r.info.Local.AddrPort() }
+func (r *ConnRequest) LocalAddr() netip.AddrPort { return r.ends.local }
 
 // RemoteAddr returns the peer's address.
-func (r *ConnRequest) RemoteAddr() netip.AddrPort { return r.info.Remote.AddrPort() }
+func (r *ConnRequest) RemoteAddr() netip.AddrPort { return r.ends.remote }
 
 // PrivateData returns what the peer has sent along, padded with zeros.
 func (r *ConnRequest) PrivateData() []byte { return r.data }
@@ -127,7 +139,7 @@ func (r *ConnRequest) Accept(ctx context.Context, qp *QP, c ConnConfig) (conn *C
 		if err := r.accept(ctx, id, qp, &c); err != nil {
 			return false, err
 		}
-		conn = newConn(id, qp, r.info, r.data)
+		conn = newConn(id, qp, r.ends, r.data)
 		return true, nil
 	})
 	return conn, err

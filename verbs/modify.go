@@ -12,6 +12,8 @@ import (
 
 // A Path leads to a peer.
 type Path struct {
+	// Dest is the peer. The zone of a link-local address must be an interface of the device, and
+	// chooses the source.
 	Dest netip.Addr
 	// Source is one of the device's GIDs. If it is zero, the one most like Dest is used.
 	Source       netip.Addr
@@ -23,15 +25,19 @@ type Path struct {
 
 // resolvePath turns a path's source into an index of the GID table.
 func (d *Device) resolvePath(p Path) (abi.Path, error) {
-	info, err := queryDevice(d.conn, d.index)
+	info, err := d.gidTable()
+	if err != nil {
+		return abi.Path{}, err
+	}
+	gids, err := info.within(p.Dest, p.Source)
 	if err != nil {
 		return abi.Path{}, err
 	}
 	dest, source := bare(p.Dest), bare(p.Source)
 	if !source.IsValid() {
-		source = closest(info.GIDs, dest)
+		source = closest(gids, dest)
 	}
-	index := slices.Index(info.GIDs, source)
+	index := slices.Index(gids, source)
 	switch {
 	case !dest.IsValid():
 		return abi.Path{}, invalid("the path has no destination; set it to the peer's GID, which is its IP address")
@@ -119,6 +125,9 @@ func (qp *QP) modify(a QPAttr, mask AttrMask) (err error) {
 	if err == nil {
 		_, err = abi.ModifyQP.Do(qp.dev.conn, r)
 	}
+	if err == nil && mask&AttrPath != 0 {
+		qp.zone.Store(new(cmp.Or(a.Path.Dest.Zone(), a.Path.Source.Zone())))
+	}
 	return qp.explain("modify QP", err)
 }
 
@@ -138,6 +147,9 @@ func (qp *QP) Query() (QPAttr, error) {
 		var info DeviceInfo
 		if info, err = qp.dev.Query(); int(p.SourceIndex) < len(info.GIDs) {
 			a.Path.Source = info.GIDs[p.SourceIndex]
+		}
+		if zone := qp.zone.Load(); zone != nil {
+			a.Path.Dest, a.Path.Source = zoned(a.Path.Dest, *zone), zoned(a.Path.Source, *zone)
 		}
 	}
 	return a, err
@@ -180,6 +192,9 @@ func (qp *QP) Endpoint() (Endpoint, error) {
 // It uses the smaller of their MTUs and read depths, an ACK timeout of 67 ms with 7 retries, and
 // waits without limit for the peer to post a receive. For other settings use [QP.Modify].
 func (qp *QP) Connect(local, remote Endpoint) error {
+	if zone := local.GID.Zone(); zone != "" { // The peer's is the name of an interface there.
+		remote.GID = remote.GID.WithZone(zone)
+	}
 	mtu := cmp.Or(smaller(local.MTU, remote.MTU), 1024)
 	reads := uint8(min(uint(cmp.Or(smaller(local.MaxReads, remote.MaxReads), 1)), abi.MaxReads))
 	a := QPAttr{

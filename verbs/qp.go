@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 
 	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/transport/ib"
@@ -35,6 +36,8 @@ type QP struct {
 
 	mapping    []byte
 	send, recv workQueue
+
+	zone atomic.Pointer[string] // That of its path's addresses, which the device does not keep.
 
 	connMu sync.Mutex
 	conn   *Conn // Set from Dial or Accept until that connection ends.

@@ -148,7 +148,7 @@ type CMResolveRequest struct {
 	Source, Dest CMAddress
 }
 
-// CMListenRequest bounds the requests that are not yet taken. Any more are rejected.
+// CMListenRequest bounds the requests that are not yet taken. Any more get no answer, and come again.
 type CMListenRequest struct {
 	ID      Handle
 	Backlog uint32 // 0, or more than CMMaxBacklog, is CMMaxBacklog.

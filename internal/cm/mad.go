@@ -57,7 +57,6 @@ const (
 type reason uint16
 
 const (
-	reasonNoResources reason = 3
 	reasonTimeout     reason = 4
 	reasonBadCommID   reason = 6
 	reasonNoListener  reason = 8
@@ -75,7 +74,7 @@ const (
 	sidrSuccess sidrStatus = iota
 	sidrNoListener
 	sidrRejected
-	sidrNoQP
+	_ // No QP is available.
 )
 
 // The transport services of a REQ.

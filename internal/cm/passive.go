@@ -44,6 +44,10 @@ func (m *Manager) handleRequest(now transport.Time, path Path, req *message) {
 		m.refuseMessage(path, req, why)
 		return
 	}
+	if len(listener.requests) >= listener.backlog { // As on Linux it gets no answer, so the peer asks again.
+		m.counters[countBacklogFull]++
+		return
+	}
 	id := listener.newRequest(path, req)
 	size := abi.CMLookupData
 	if req.kind == kindREQ {
@@ -76,9 +80,6 @@ func (m *Manager) admit(now transport.Time, path Path, req *message) (*ID, reaso
 		return nil, reasonBadMTU
 	case connected && m.endStale(now, path, req):
 		return nil, reasonStale
-	case len(listener.requests) >= listener.backlog:
-		m.counters[countBacklogFull]++
-		return nil, reasonNoResources
 	}
 	return listener, 0
 }

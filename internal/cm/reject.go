@@ -68,8 +68,6 @@ func sidrStatusOf(why reason) sidrStatus {
 	switch why {
 	case reasonNoListener, reasonTransport:
 		return sidrNoListener
-	case reasonNoResources:
-		return sidrNoQP
 	default:
 		return sidrRejected
 	}

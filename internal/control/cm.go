@@ -56,9 +56,13 @@ const cmIDRole = "connection manager's ID"
 func onCMID[Request, Reply comparable](c abi.Call[Request, Reply], handle func(Request) abi.Handle, f func(cmCall, Request) (Reply, error)) {
 	onDevice(c, func(s *session, r Request) (reply Reply, err error) {
 		id, err := lookup[*cmID](s, handle(r), cmIDRole)
-		if err == nil {
-			id.Call(func(now transport.Time) { reply, err = f(cmCall{id, s, now}, r) })
+		if err != nil {
+			return reply, err
 		}
+		err = s.afterDeparted(func() (err error) {
+			id.Call(func(now transport.Time) { reply, err = f(cmCall{id, s, now}, r) })
+			return err
+		})
 		return reply, err
 	})
 }

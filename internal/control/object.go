@@ -96,7 +96,11 @@ func (s *session) surcharge(h *header, more cost) error {
 func lookup[T object](s *session, h abi.Handle, role string) (T, error) {
 	o, ok := s.objects[h].(T)
 	if !ok {
-		return o, abi.Refuse(unix.EINVAL, "the %s is missing, destroyed or of another connection; pass one made on this device", role)
+		errno := unix.EINVAL
+		if s.staleIsENOENT && h != 0 {
+			errno = unix.ENOENT
+		}
+		return o, abi.Refuse(errno, "the %s is missing, destroyed or of another connection; pass one made on this device", role)
 	}
 	return o, nil
 }

@@ -19,6 +19,7 @@ type qp struct {
 	header
 	*nic.QP
 	mapping []byte
+	tally   *tally
 	groups  map[netip.Addr]func() // Each with the way to leave it.
 }
 
@@ -46,6 +47,8 @@ func (s *session) createQP(r abi.QPRequest) (reply abi.QPReply, err error) {
 	if err == nil {
 		reply.Handle = q.handle
 		reply.QPN, reply.Worker, reply.Doorbell = q.Identity()
+		q.tally = s.tally
+		q.tally.add(q.QP)
 	}
 	return reply, err
 }
@@ -79,6 +82,7 @@ func (q *qp) release(s *session) error {
 		leave()
 	}
 	s.client.CloseQP(q.QP, q.handle)
+	q.tally.retire(q.QP)
 	abi.Unmap(q.mapping)
 	return nil
 }

@@ -30,14 +30,15 @@ type Server struct {
 	turnedAway atomic.Int32 // Connections that wait for their refusal.
 
 	mu      sync.Mutex
-	conns   map[*abi.Conn]struct{}
+	conns   map[*abi.Conn]chan struct{} // Each is closed once the session has freed its objects.
+	tallies map[abi.TallyID]*tally
 	closed  bool
 	serving sync.WaitGroup
 }
 
 // NewServer returns a server that takes over the devices.
 func NewServer(log *zap.Logger, devices ...*nic.Device) *Server {
-	srv := &Server{log: log, conns: map[*abi.Conn]struct{}{}}
+	srv := &Server{log: log, conns: map[*abi.Conn]chan struct{}{}, tallies: map[abi.TallyID]*tally{}}
 	for _, d := range devices {
 		srv.devices = append(srv.devices, &Device{Device: d})
 	}
@@ -83,13 +84,17 @@ func (srv *Server) adopt(socket *net.UnixConn, sameProcess bool) {
 		_ = conn.Close()
 		return
 	}
-	srv.conns[conn] = struct{}{}
+	s := newSession(srv, conn, creds, sameProcess)
+	srv.conns[conn] = s.released
 	srv.serving.Go(func() {
-		newSession(srv, conn, creds, sameProcess).serve()
+		s.serve()
 		_ = conn.Close()
 		srv.mu.Lock()
 		defer srv.mu.Unlock()
 		delete(srv.conns, conn)
+		if s.ownTally != nil {
+			delete(srv.tallies, s.ownTally.id)
+		}
 	})
 }
 

@@ -21,6 +21,10 @@ type session struct {
 	account *account
 	greeted bool
 
+	released        chan struct{} // Closed when the client has gone and its objects have too.
+	staleIsENOENT   bool
+	tally, ownTally *tally // The one that its QPs count towards, and the one that it reads.
+
 	received, returned []int // The descriptors of the call in progress. All are closed after it.
 
 	// From Open on:
@@ -38,7 +42,7 @@ type session struct {
 func newSession(srv *Server, conn *abi.Conn, creds *unix.Ucred, sameProcess bool) *session {
 	return &session{
 		server: srv, conn: conn, creds: creds, sameProcess: sameProcess,
-		account: srv.quotas.account(creds.Uid), objects: map[abi.Handle]object{},
+		account: srv.quotas.account(creds.Uid), objects: map[abi.Handle]object{}, released: make(chan struct{}),
 	}
 }
 
@@ -97,12 +101,14 @@ func init() {
 func (s *session) serve() {
 	price := cost{resourceConnections: 1, resourceDescriptors: 1, resourceHeap: heapPerChannel}
 	if err := s.account.charge(price); err != nil {
+		close(s.released)
 		s.turnAway(err)
 		return
 	}
 	for s.answer(nil) {
 	}
 	s.close()
+	close(s.released)
 	s.awaitReader()
 	s.account.refund(price)
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -16,6 +17,9 @@ import (
 
 // DefaultSocket is where the daemon listens unless it is told otherwise.
 const DefaultSocket = "/run/rxed/rxed.sock"
+
+// TallyVariable has the number of the tally that this process's packets count towards, if any.
+const TallyVariable = "RXED_TALLY"
 
 // helloTimeout bounds the wait for a daemon that has the socket but is stopped.
 const helloTimeout = 10 * time.Second
@@ -77,6 +81,9 @@ func Connect(o Options) (*abi.Conn, int, error) {
 	if err != nil {
 		_ = conn.Close()
 		return nil, 0, fmt.Errorf("greet rxed: %w", err)
+	}
+	if tally, err := strconv.ParseUint(os.Getenv(TallyVariable), 10, 64); err == nil {
+		_, _ = abi.Configure.Do(conn, abi.Settings{Tally: abi.TallyID(tally)}) // A daemon that refuses has no such tally.
 	}
 	_ = conn.SetDeadline(time.Time{})
 	return conn, int(hello.Devices), nil

@@ -57,6 +57,7 @@ type Device struct {
 
 	statusFD     int
 	statusMemory []byte
+	linkDowns    atomic.Uint64
 	lostEvents   atomic.Uint64
 
 	routeMTUWarning sync.Once
@@ -200,6 +201,7 @@ func (d *Device) followLink() {
 		case now.Up && !last.Up:
 			d.broadcast(ib.EventPortActive)
 		case !now.Up && last.Up:
+			d.linkDowns.Add(1)
 			d.broadcast(ib.EventPortError)
 		}
 		if !slices.Equal(now.Addresses, last.Addresses) {

@@ -88,10 +88,16 @@ func (q *QP) describe(row *report.QP) {
 	}
 }
 
+// SentPackets returns how many packets the QP has sent, or 0 while its worker is stuck. It may have been closed.
+func (q *QP) SentPackets() (n uint64) {
+	q.shard.Peek(func(*engine.Shard) { n = q.engine.Traffic().SentPackets })
+	return n
+}
+
 // Stats returns the device's counters, summed over its shards. A worker that is stuck gives those that
 // it gave last. Of the objects it has only the connection manager's records.
 func (d *Device) Stats() report.Stats {
-	n := map[string]uint64{"drop_events": d.lostEvents.Load()}
+	n := map[string]uint64{"drop_events": d.lostEvents.Load(), "link_downed": d.linkDowns.Load()}
 	add := func(name string, value uint64) { n[name] += value }
 	for _, s := range d.shards {
 		s.Peek(func(e *engine.Shard) { s.counters.Store(e.Counters()) })

@@ -54,6 +54,7 @@
 #define RXED_IB_CAUSE_OPCODE_SEQUENCE 16
 #define RXED_IB_CAUSE_OPERATION_DISABLED 17
 #define RXED_IB_CAUSE_PACKET_LENGTH 20
+#define RXED_IB_CAUSE_PATH_MTU 30
 #define RXED_IB_CAUSE_PEER_FAILED 15
 #define RXED_IB_CAUSE_PEER_NOT_READY 11
 #define RXED_IB_CAUSE_PEER_REFUSED_ACCESS 14
@@ -872,6 +873,23 @@ _Static_assert(offsetof(struct rxed_send_entry, region) == 56, "as in Go");
 _Static_assert(offsetof(struct rxed_send_entry, access) == 60, "as in Go");
 _Static_assert(sizeof(struct rxed_send_entry) == 64, "as in Go");
 
+struct rxed_settings {
+	uint64_t tally;
+	bool stale_is_enoent;
+	uint8_t padding9[7];
+};
+_Static_assert(offsetof(struct rxed_settings, tally) == 0, "as in Go");
+_Static_assert(offsetof(struct rxed_settings, stale_is_enoent) == 8, "as in Go");
+_Static_assert(sizeof(struct rxed_settings) == 16, "as in Go");
+
+struct rxed_tally {
+	uint64_t id;
+	uint64_t sent_packets;
+};
+_Static_assert(offsetof(struct rxed_tally, id) == 0, "as in Go");
+_Static_assert(offsetof(struct rxed_tally, sent_packets) == 8, "as in Go");
+_Static_assert(sizeof(struct rxed_tally) == 16, "as in Go");
+
 struct rxed_worker_status {
 	_Atomic uint32_t asleep;
 	_Atomic uint32_t cpu;
@@ -1123,4 +1141,14 @@ static inline int rxed_query_faults(struct rxed_conn *conn, struct rxed_faults *
 static inline int rxed_fail_qp(struct rxed_conn *conn, const struct rxed_fail_request *request, struct rxed_fds *fds)
 {
 	return rxed_call(conn, 29, request, sizeof *request, NULL, 0, fds);
+}
+
+static inline int rxed_configure(struct rxed_conn *conn, const struct rxed_settings *request, struct rxed_fds *fds)
+{
+	return rxed_call(conn, 48, request, sizeof *request, NULL, 0, fds);
+}
+
+static inline int rxed_read_tally(struct rxed_conn *conn, struct rxed_tally *reply, struct rxed_fds *fds)
+{
+	return rxed_call(conn, 49, NULL, 0, reply, sizeof *reply, fds);
 }

@@ -108,7 +108,7 @@ func testBacklogAndMigration(c caller) {
 	l := c.newID(first, abi.CMSpaceTCP)
 	port := do(c, abi.CMListen, abi.CMListenRequest{ID: l, Backlog: 2}).Local.Port
 	early, late := c.connect(clients, port), c.connect(clients, port)
-	equal(c.t, clients.expect(c.connect(clients, port), abi.CMRejected).Status, int32(verbs.RejectBusy))
+	waiting := c.connect(clients, port) // It finds the backlog full.
 
 	seen := first.expect(l, abi.CMConnectRequest)
 	refused(c, abi.Destroy, abi.Object{Handle: first.handle}, syscall.EBUSY)
@@ -116,6 +116,8 @@ func testBacklogAndMigration(c caller) {
 	do(c, abi.Destroy, abi.Object{Handle: first.handle})
 	do(c, abi.CMTakeRequest, abi.CMTake{Listener: l, Request: second.expect(l, abi.CMConnectRequest).Request})
 	clients.expect(late, abi.CMRejected)
+	do(c, abi.CMTakeRequest, abi.CMTake{Listener: l, Request: second.expect(l, abi.CMConnectRequest).Request})
+	equal(c.t, clients.expect(waiting, abi.CMRejected).Status, int32(verbs.RejectByApplication))
 
 	server := c.newID(second, abi.CMSpaceTCP)
 	info := do(c, abi.CMTakeRequest, abi.CMTake{ID: server, Listener: l, Request: seen.Request})
