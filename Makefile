@@ -12,12 +12,12 @@ PACKAGES ?= ./...
 
 PREFIX ?= /usr/local
 
-.PHONY: build libraries install test compat demo lint generate clean bin/wirelimit
+.PHONY: build libraries install test debian13 compat demo lint generate clean bin/wirelimit
 
 build:
 	go build -o bin/ ./cmd/...
 	@if $(MAKE) -s -C verbs/dropin check 2>/dev/null; then $(MAKE) -s libraries; else \
-		echo '"rxe run" needs a C compiler and the headers of rdma-core 44 or later' \
+		echo '"rxe run" needs a C compiler and the headers of rdma-core 39 or later' \
 			'(apt install gcc libibverbs-dev librdmacm-dev); going on without' >&2; fi
 
 # The drop-in libibverbs and librdmacm, in bin/lib.
@@ -35,6 +35,12 @@ test:
 	go mod download
 	scripts/as-root scripts/test $(PACKAGES)
 
+# Runs Debian 13's programs, in a root of their own, on libraries that are built here.
+debian13:
+	scripts/setup mmdebstrap
+	scripts/as-root scripts/debian-root trixie
+	scripts/as-root go test -count 1 -tags debian13 -v -run Debian13 ./internal/test/e2e/dropin
+
 # Checks the working tree against each release. "make compat CHECKS=GoAPI" runs the tests that match.
 compat: $(APIDIFF)
 	APIDIFF=$(APIDIFF) scripts/compat -test.run='$(CHECKS)'
@@ -44,9 +50,9 @@ demo: build
 
 lint: $(LINT)
 	@files=$$(gofmt -l .) && test -z "$$files" || { echo "run gofmt -w on:" $$files; exit 1; }
-	go vet -tags compat ./...
-	$(LINT) run --allow-parallel-runners --build-tags compat
-	shellcheck scripts/* .ci/run verbs/dropin/exports deploy/postinst deploy/prerm internal/test/e2e/ops/testdata/sandbox
+	go vet -tags compat,debian13 ./...
+	$(LINT) run --allow-parallel-runners --build-tags compat,debian13
+	shellcheck scripts/* .ci/run verbs/dropin/symbols/add verbs/dropin/symbols/exports deploy/postinst deploy/prerm internal/test/e2e/ops/testdata/sandbox
 
 # Needs clang, llvm and libbpf-dev. The results are committed.
 generate:

@@ -1,4 +1,4 @@
-# What "make install" adds to the programs and libraries, and "make deb". The Makefile includes this.
+# What "make install" adds to the programs and libraries, "make deb" and "make dist". The Makefile includes this.
 
 MAINTAINER ?= Rxed maintainers <maintainers@users.noreply.rxed.example>
 
@@ -15,7 +15,7 @@ target = $(DESTDIR)$(PREFIX)
 zsh_folder = $(if $(filter /usr,$(PREFIX)),vendor-completions,site-functions)
 install_stdin := install -D -m 644 /dev/stdin
 
-.PHONY: install-completions install-service deb
+.PHONY: install-completions install-service deb dist
 
 install: install-completions install-service
 
@@ -49,6 +49,15 @@ deb: build $(NFPM)
 	ARCH=$$(go env GOARCH) VERSION=$$(bin/rxed --version | cut -d' ' -f3) LIBC=$$(getconf GNU_LIBC_VERSION | cut -d' ' -f2) \
 		MAINTAINER="$(MAINTAINER)" $(NFPM) package --config deploy/nfpm.yaml --packager deb --target bin/
 	rm -rf bin/stage
+
+# A tarball that runs from any folder: rxe finds the libraries from where it is itself.
+dist: build
+	$(MAKE) libraries
+	rm -rf bin/dist bin/rxed-*.tar.gz
+	set -e; name=rxed-$$(bin/rxed --version | cut -d' ' -f3)-linux-$$(go env GOARCH); \
+		$(MAKE) install DESTDIR=bin/dist/$$name PREFIX=; \
+		tar -C bin/dist -czf bin/$$name.tar.gz --owner 0 --group 0 --mode u=rwX,go=rX $$name/bin $$name/lib/rxed $$name/share
+	rm -rf bin/dist
 
 $(NFPM):
 	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)

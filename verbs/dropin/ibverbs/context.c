@@ -30,13 +30,22 @@ static const struct verbs_context operations = {
 	.context.ops.post_send = post_send,
 	.context.ops.post_recv = post_recv,
 	.context.ops.post_srq_recv = post_srq_recv,
-	.context.num_comp_vectors = 1,
 	.context.mutex = PTHREAD_MUTEX_INITIALIZER,
 	.context.abi_compat = __VERBS_ABI_IS_EXTENDED,
 };
 
 static pthread_mutex_t contexts_lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, context) contexts;
+
+// A daemon that is too old to know these settings serves the connection all the same.
+static void configure(struct rxed_conn *conn)
+{
+	struct rxed_settings settings = {.stale_is_enoent = true};
+	// Built on glibc 2.38 or later, strtoull would tie the library to that.
+	for (const char *digit = getenv("RXED_TALLY"); digit && *digit; digit++)
+		settings.tally = settings.tally * 10 + (*digit - '0');
+	rxed_configure(conn, &settings, NULL);
+}
 
 static int attach(struct context *context, uint32_t index)
 {
@@ -62,8 +71,10 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 		return NULL;
 	*context = (struct context){.verbs = operations, .users = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
 	context->verbs.context.device = device;
+	context->verbs.context.num_comp_vectors = sysconf(_SC_NPROCESSORS_ONLN); // They are all alike.
 	if (rxed_connect(&context->conn, &devices))
 		return fail(errno, context);
+	configure(&context->conn);
 	int error = attach(context, ibv_get_device_index(device));
 	if (error) {
 		rxed_disconnect(&context->conn);

@@ -8,7 +8,7 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int depth, void *cq_co
                              int vector)
 {
 	if (vector < 0 || vector >= context->num_comp_vectors)
-		return fail(rxed_refuse(EINVAL, "the device has only completion vector 0"), NULL);
+		return fail(rxed_refuse(EINVAL, "there is no such completion vector; see num_comp_vectors"), NULL);
 	if (channel && channel->context != context)
 		return fail(rxed_refuse(EINVAL, "the completion channel is of another context"), NULL);
 	struct cq *cq = calloc(1, sizeof *cq);
@@ -63,7 +63,7 @@ int ibv_resize_cq(struct ibv_cq *verbs, int depth)
 int ibv_destroy_cq(struct ibv_cq *verbs)
 {
 	struct cq *cq = (struct cq *)verbs;
-	if (destroy_source(verbs->context, &cq->source))
+	if (destroy_source(verbs->context, &cq->source, verbs->handle))
 		return errno;
 	unmap_shared(&cq->mapping);
 	if (!conn_of(verbs->context)->inherited) // The fork may have come in the middle of a change.

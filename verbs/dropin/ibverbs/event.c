@@ -22,9 +22,11 @@ int add_source(struct ibv_context *verbs, struct event_source *source, uint32_t 
 }
 
 // Destroys the daemon's object, and waits until the program has acknowledged all its events.
-int destroy_source(struct ibv_context *verbs, struct event_source *source)
+int destroy_source(struct ibv_context *verbs, struct event_source *source, uint32_t handle)
 {
 	struct context *context = context_of(verbs);
+	if (handle != source->handle)
+		return rxed_refuse(ENOENT, "the object's handle has been overwritten; look for a stray write");
 	if (rxed_release(&context->conn, source->handle))
 		return errno;
 	int cancellation;

@@ -107,6 +107,7 @@ struct qp {
 	union {
 		struct ibv_qp verbs;
 		struct ibv_qp_ex extended;
+		struct later_qp_ex later;
 	};
 	struct event_source source;
 	struct ibv_qp_cap cap;
@@ -216,7 +217,7 @@ bool give_way(struct doorbells *doorbells);
 
 // event.c
 int add_source(struct ibv_context *context, struct event_source *source, uint32_t handle, void *object);
-int destroy_source(struct ibv_context *context, struct event_source *source);
+int destroy_source(struct ibv_context *context, struct event_source *source, uint32_t handle);
 
 // linger.c
 void watch_datagrams(struct qp *qp);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "internal.h"
+#include "valgrind.h"
 
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
@@ -81,6 +82,8 @@ static void update(struct mr *mr, const struct mr *next)
 	if (mr->access & IBV_ACCESS_ON_DEMAND)
 		LIST_REMOVE(mr, on_demand);
 	*mr = *next;
+	if (mr->access & IBV_ACCESS_LOCAL_WRITE && mr->verbs.addr) // An implicit region has no address.
+		may_be_written(mr->verbs.addr, mr->verbs.length);
 	if (mr->access & IBV_ACCESS_ON_DEMAND)
 		LIST_INSERT_HEAD(&context->on_demand, mr, on_demand);
 	pthread_mutex_unlock(&context->lock);

@@ -119,7 +119,7 @@ static int put_send(struct qp *qp, struct rxed_send_entry *entry, const struct i
 	                                  .rkey = wr->wr.rdma.rkey};
 	if (put_destination(qp, entry, wr))
 		return errno;
-	switch (wr->opcode) {
+	switch ((int)wr->opcode) {
 	case IBV_WR_SEND_WITH_INV:
 		entry->rkey = wr->invalidate_rkey;
 		return put_data(qp, entry, wr);

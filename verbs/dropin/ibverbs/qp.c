@@ -132,7 +132,7 @@ int ibv_destroy_qp(struct ibv_qp *verbs)
 {
 	struct qp *qp = (struct qp *)verbs;
 	linger_on_qp(qp);
-	if (destroy_source(verbs->context, &qp->source))
+	if (destroy_source(verbs->context, &qp->source, verbs->handle))
 		return errno;
 	unwatch_datagrams(qp);
 	discard_completions(verbs);

@@ -142,6 +142,16 @@ int ibv_query_port(struct ibv_context *context, uint8_t port, struct _compat_ibv
 	return query_port(context, port, (struct ibv_port_attr *)attr, offsetof(struct ibv_port_attr, port_cap_flags2));
 }
 
+// The speed is in units of 100 Mb/s.
+int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
+{
+	struct rxed_device_reply reply;
+	int error = describe(context, port, &reply);
+	if (!error)
+		*speed = reply.up ? ibv_rate_to_mbps(IBV_RATE_10_GBPS) / 100 : 0;
+	return error;
+}
+
 // Fills in an entry of the GID table, and reports whether it is in use.
 static bool gid_entry(const struct rxed_device_reply *device, uint32_t index, struct ibv_gid_entry *entry, size_t size)
 {

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "abi/abi.h"
+#include "releases.h"
 
 struct rxed_conn *rxed_conn_of(struct ibv_context *context);
 struct ibv_qp_attr rxed_qp_attr_to_verbs(const struct rxed_qp_attr *attr);

@@ -99,7 +99,7 @@ int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 int ibv_destroy_srq(struct ibv_srq *verbs)
 {
 	struct srq *srq = (struct srq *)verbs;
-	if (destroy_source(verbs->context, &srq->source))
+	if (destroy_source(verbs->context, &srq->source, verbs->handle))
 		return errno;
 	unmap_shared(&srq->mapping);
 	free(srq);

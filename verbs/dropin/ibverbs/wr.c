@@ -189,7 +189,7 @@ void add_extended_posting(struct ibv_qp_ex *qp)
 	qp->wr_rdma_read = rdma_read;
 	qp->wr_atomic_cmp_swp = compare_swap;
 	qp->wr_atomic_fetch_add = fetch_add;
-	qp->wr_atomic_write = atomic_write;
+	((struct qp *)qp)->later.wr_atomic_write = atomic_write;
 	qp->wr_local_inv = local_inv;
 	qp->wr_bind_mw = bind_window;
 }

@@ -39,7 +39,7 @@ static void address_to(struct sockaddr_storage *to, const struct rxed_cm_address
 		memcpy(to, &v6, sizeof v6);
 }
 
-static bool is_wildcard(const struct rxed_cm_address *address)
+bool is_wildcard(const struct rxed_cm_address *address)
 {
 	size_t skip = address->version == 4 ? 12 : 0;
 	return !memcmp(address->ip + skip, &in6addr_any, sizeof address->ip - skip);
@@ -58,6 +58,7 @@ void show_info(struct id *id, const struct rxed_cm_info *info)
 	struct ibv_qp_attr attr = rxed_qp_attr_to_verbs(&(struct rxed_qp_attr){.path = info->path, .mtu = info->mtu});
 	address_to(&addr->src_storage, &info->local);
 	address_to(&addr->dst_storage, &info->remote);
+	show_zone(id, info->path.source_index);
 	addr->addr.ibaddr = (struct rdma_ib_addr){.dgid = attr.ah_attr.grh.dgid, .pkey = UINT16_MAX};
 	memcpy(addr->addr.ibaddr.sgid.raw, info->source, sizeof info->source);
 	id->path = (struct ibv_sa_path_rec){.dgid = addr->addr.ibaddr.dgid,
@@ -99,23 +100,29 @@ static bool has_address(struct device *device, const struct rxed_cm_address *add
 
 // Binds an address on the first device that has it. A wildcard, or a loopback address that is not a
 // device's own, is bound on all and leaves the ID without a device, which libfabric relies on.
-static int bind_legs(struct id *id, struct rxed_cm_address address)
+static int bind_legs(struct id *id, struct rxed_cm_address address, uint32_t zone)
 {
+	struct leg *only = zone ? leg_in_zone(id, zone, &address) : NULL;
+	if (zone && !only)
+		return errno;
 	int error = 0;
 	FOR_EACH_LEG (leg, id) {
 		struct rxed_cm_info info;
+		if (only && leg != only)
+			continue;
 		error = rxed_cm_bind(leg->device->conn, &(struct rxed_cm_bind_request){leg->handle, address}, &info,
 		                     NULL);
 		if (error == EADDRNOTAVAIL)
 			continue;
 		if (error)
 			break;
-		show_info(id, &info);
 		address.port = info.local.port;
-		if (is_loopback(&address) ? has_address(leg->device, &address) : !is_wildcard(&address)) {
+		bool is_own = is_loopback(&address) ? has_address(leg->device, &address) : !is_wildcard(&address);
+		if (is_own)
 			settle(id, leg);
+		show_info(id, &info);
+		if (is_own)
 			break;
-		}
 	}
 	return error;
 }
@@ -123,7 +130,7 @@ static int bind_legs(struct id *id, struct rxed_cm_address address)
 int rdma_bind_addr(struct rdma_cm_id *cm, struct sockaddr *addr)
 {
 	struct rxed_cm_address address;
-	return address_from(&address, addr) ? -1 : result(bind_legs((struct id *)cm, address));
+	return address_from(&address, addr) ? -1 : result(bind_legs((struct id *)cm, address, zone_of(addr)));
 }
 
 int rdma_listen(struct rdma_cm_id *cm, int backlog)
@@ -178,8 +185,17 @@ int rdma_resolve_addr(struct rdma_cm_id *cm, struct sockaddr *source, struct soc
 		return -1;
 	if (!request.dest.version)
 		return result(EINVAL);
-	settle(id, choose_leg(id, request.source, dest));
+	uint32_t zone = zone_of(dest), source_zone = zone_of(id->settled ? &cm->route.addr.src_addr : source);
+	if (zone && source_zone && zone != source_zone)
+		return result(rxed_refuse(EINVAL, "the source and the destination are in different zones; use one"));
+	struct leg *leg = zone || source_zone ? leg_in_zone(id, zone ? zone : source_zone, &request.source)
+	                                      : choose_leg(id, request.source, dest);
+	if (!leg)
+		return -1;
+	settle(id, leg);
 	address_to(&cm->route.addr.dst_storage, &request.dest);
+	if (zone)
+		cm->route.addr.dst_sin6.sin6_scope_id = zone;
 	request.id = id->settled->handle;
 	return finish(id, rxed_cm_resolve_addr(id->settled->device->conn, &request, NULL));
 }

@@ -90,6 +90,7 @@ static inline struct leg *end_of_legs(struct leg *first)
 
 // address.c
 int address_from(struct rxed_cm_address *to, const struct sockaddr *from);
+bool is_wildcard(const struct rxed_cm_address *address);
 void show_info(struct id *id, const struct rxed_cm_info *info);
 int refresh(struct id *id);
 
@@ -125,3 +126,8 @@ void forget_groups(struct id *id);
 // qp.c
 int connect_qp(struct id *id, const struct rxed_cm_params *accepted);
 int fail_qp(struct id *id);
+
+// zone.c
+uint32_t zone_of(const struct sockaddr *address);
+void show_zone(struct id *id, uint32_t gid_index);
+struct leg *leg_in_zone(struct id *id, uint32_t zone, struct rxed_cm_address *local);

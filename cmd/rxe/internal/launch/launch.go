@@ -1,76 +1,80 @@
-// Package launch runs a program on the drop-in libraries. All that it makes is in one temporary
-// folder, which it removes.
+// Package launch runs a program on the drop-in libraries.
+//
+// That takes two processes. The keeper is the command's parent, and holds what the command needs: the
+// view of the devices, and a private daemon if there is no other. It stays until the last of the
+// command's descendants has ended, and then removes its one temporary folder. The process that the
+// user started passes signals on to it, and ends when the command does.
 package launch
 
 import (
-	"errors"
 	"fmt"
-	"io"
 	"os"
-	"path/filepath"
+	"os/exec"
+	"slices"
+	"syscall"
 
-	"go.uber.org/zap"
-
-	"github.com/rxed/rxed/internal/daemon"
-	"github.com/rxed/rxed/internal/dial"
+	"golang.org/x/sys/unix"
 )
+
+// KeeperFlag is the flag of "rxe run" that makes it the keeper. Its value is a descriptor, on which
+// each byte that arrives is a signal, and one that leaves is the exit status.
+const KeeperFlag = "keeper"
 
 // Config says what to run.
 type Config struct {
-	Command []string
-	Socket  string    // Of the daemon, if the user has named one.
-	Notes   io.Writer // For what the user should know.
+	Command       []string
+	Socket        string // Of the daemon, if the user has named one.
+	ExpectTraffic bool
 }
 
 // Run runs the command with this process's standard streams, and returns its exit status as
-// a shell would. With an error, the status says whether the command or Run itself is at fault.
+// a shell would. It must be called from "rxe run", which it starts again as the keeper.
 func Run(c Config) (status int, err error) {
-	signals := catchSignals() // From here on, no signal skips the clean-up.
-	libraries, err := findLibraries()
+	signals := catchSignals()
+	keeper, line, err := startKeeper(c)
 	if err != nil {
 		return statusFailed, err
 	}
-	root, err := makeRoot()
-	if err != nil {
-		return statusFailed, err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(root)) }()
-
-	socket := dial.Socket(c.Socket)
-	devices, err := listDevices(socket)
-	if named := c.Socket != "" || os.Getenv("RXED_SOCKET") != ""; !named && errors.Is(err, dial.ErrNoDaemon) {
-		socket = filepath.Join(root, "rxed.sock")
-		var private *daemon.Daemon
-		if private, err = daemon.Start(daemon.Config{Loopback: true, Socket: socket, Workers: 1, Log: zap.NewNop()}); err != nil {
-			return statusFailed, fmt.Errorf("start a private daemon: %w", err)
+	go func() {
+		for s := range signals {
+			_, _ = line.Write([]byte{byte(s.(syscall.Signal))}) // It fails only if the command has just ended.
 		}
-		defer func() { err = errors.Join(err, private.Close()) }()
-		fmt.Fprintln(c.Notes, "rxe: no rxed is running, so this command gets a private loopback device, which reaches no other host")
-		devices, err = listDevices(socket)
+	}()
+	var early [1]byte
+	if n, _ := line.Read(early[:]); n > 0 { // The keeper stays on.
+		return int(early[0]), nil
 	}
-	if err == nil {
-		err = writeTree(root, devices)
-	}
-	if err == nil {
-		socket, err = filepath.Abs(socket) // The command may change its folder.
-	}
-	if err != nil {
+	if err := keeper.Wait(); keeper.ProcessState == nil {
 		return statusFailed, err
 	}
-	return supervise(c.Command, environment(libraries, root, socket), signals)
+	return shellStatus(keeper.ProcessState.Sys().(syscall.WaitStatus)), nil
 }
 
-// maxTempDir leaves room for a socket's name in a sockaddr_un.
-const maxTempDir = 70
-
-func makeRoot() (string, error) {
-	parent := os.TempDir()
-	if len(parent) > maxTempDir || !filepath.IsAbs(parent) {
-		parent = "/tmp"
-	}
-	root, err := os.MkdirTemp(parent, "rxe-run-")
+func startKeeper(c Config) (*exec.Cmd, *os.File, error) {
+	self, err := ownPath()
 	if err != nil {
-		return "", fmt.Errorf("make a temporary folder: %w; point TMPDIR at a folder that you can write to", err)
+		return nil, nil, err
 	}
-	return root, nil
+	// The keeper's end keeps its number, so as not to displace a descriptor that the command is to inherit.
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	if err != nil {
+		return nil, nil, fmt.Errorf("make a socket pair: %w; raise the limit on open files", err)
+	}
+	unix.CloseOnExec(ends[0])
+	defer unix.Close(ends[1])
+	flags := []string{"run", fmt.Sprint("--", KeeperFlag, "=", ends[1]), "--socket=" + c.Socket, fmt.Sprint("--expect-traffic=", c.ExpectTraffic), "--"}
+	keeper := exec.Command(self, slices.Concat(flags, c.Command)...)
+	keeper.Stdin, keeper.Stdout, keeper.Stderr = os.Stdin, os.Stdout, os.Stderr
+	if err := keeper.Start(); err != nil {
+		return nil, nil, fmt.Errorf("start rxe a second time: %w; check the limit on processes", err)
+	}
+	return keeper, os.NewFile(uintptr(ends[0]), "keeper"), nil
+}
+
+func ownPath() (string, error) {
+	path, err := os.Executable()
+	if err != nil {
+		return "", fmt.Errorf("find rxe's own path: %w; mount /proc", err)
+	}
+	return path, nil
 }

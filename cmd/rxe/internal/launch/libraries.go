@@ -8,14 +8,18 @@ import (
 	"strings"
 )
 
-const preload = "librxed-paths.so"
+// preloads are loaded into every program. Only that beats a DT_RPATH.
+var preloads = []string{"librxed-paths.so", "libibverbs.so.1", "librdmacm.so.1"}
+
+// listSeparators part the loader's lists of paths, which have no quoting.
+const listSeparators = " :;"
 
 // findLibraries returns the folder of the drop-in libraries: bin/lib beside bin/rxe in a checkout,
 // or PREFIX/lib/rxed beside PREFIX/bin/rxe.
 func findLibraries() (string, error) {
-	program, err := os.Executable()
+	program, err := ownPath()
 	if err != nil {
-		return "", fmt.Errorf("find rxe's own path: %w; mount /proc", err)
+		return "", err
 	}
 	built, installed := filepath.Join(program, "../lib"), filepath.Join(program, "../../lib/rxed")
 	for _, dir := range []string{built, installed} {
@@ -23,7 +27,7 @@ func findLibraries() (string, error) {
 			_, err := os.Stat(filepath.Join(dir, name))
 			return err != nil
 		}
-		if !slices.ContainsFunc([]string{"libibverbs.so.1", "librdmacm.so.1", preload}, missing) {
+		if !slices.ContainsFunc(preloads, missing) {
 			return dir, nil
 		}
 	}
@@ -32,13 +36,17 @@ func findLibraries() (string, error) {
 }
 
 // environment returns this process's, changed so that programs load the libraries and find the daemon.
-func environment(libraries, root, socket string) []string {
-	preloaded := filepath.Join(libraries, preload)
-	if strings.Contains(preloaded, " ") { // LD_PRELOAD has no quoting, but is searched for too.
-		preloaded = preload
+func environment(libraries, root, socket string) ([]string, error) {
+	if strings.ContainsAny(libraries, listSeparators) {
+		link := filepath.Join(root, "lib")
+		if err := os.Symlink(libraries, link); err != nil {
+			return nil, err
+		}
+		libraries = link
 	}
+	preloaded := libraries + "/" + strings.Join(preloads, ":"+libraries+"/")
 	return append(os.Environ(),
-		prepend("LD_LIBRARY_PATH", libraries), prepend("LD_PRELOAD", preloaded), "RXED_ROOT="+root, "RXED_SOCKET="+socket)
+		prepend("LD_LIBRARY_PATH", libraries), prepend("LD_PRELOAD", preloaded), "RXED_ROOT="+root, "RXED_SOCKET="+socket), nil
 }
 
 func prepend(variable, item string) string {

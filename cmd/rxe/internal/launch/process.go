@@ -3,6 +3,7 @@ package launch
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -33,10 +34,17 @@ func catchSignals() <-chan os.Signal {
 	return signals
 }
 
-// supervise runs a command to its end and passes signals on to it.
-func supervise(command, env []string, signals <-chan os.Signal) (int, error) {
+// supervise runs a command to its end, and passes on to it the signals that come by the line.
+// It adopts the command's orphans.
+func supervise(command, env []string, line io.Reader) (int, error) {
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return statusFailed, fmt.Errorf("adopt the command's orphans: %w; allow prctl", err)
+	}
 	cmd := exec.Command(command[0], command[1:]...)
 	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = env, os.Stdin, os.Stdout, os.Stderr
+	if why := obstacle(cmd.Path); cmd.Err == nil && why != "" {
+		fmt.Fprintln(os.Stderr, "rxe:", cmd.Path, why)
+	}
 	// The kernel passes SIGKILL on, when the thread that started the command ends.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	runtime.LockOSThread()
@@ -48,24 +56,56 @@ func supervise(command, env []string, signals <-chan os.Signal) (int, error) {
 		return statusCannotRun, fmt.Errorf("%w; check that the command is a program", err)
 	}
 
-	ended := make(chan error)
-	go func() { ended <- cmd.Wait() }()
+	signals, ended := readSignals(line), make(chan syscall.WaitStatus)
+	go func() { ended <- reapUntil(cmd.Process.Pid) }()
 	for {
 		select {
 		case s := <-signals:
 			if !fromKeyboard(s, cmd.Process.Pid) {
 				_ = cmd.Process.Signal(s) // It fails only if the command has just ended.
 			}
-		case err := <-ended:
-			if cmd.ProcessState == nil {
-				return statusFailed, err
-			}
-			if status := cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signaled() {
-				return statusSignal + int(status.Signal()), nil
-			}
-			return cmd.ProcessState.ExitCode(), nil
+		case status := <-ended:
+			return shellStatus(status), nil
 		}
 	}
+}
+
+// readSignals gives SIGKILL when the line ends, since only that ends the first process early.
+func readSignals(line io.Reader) <-chan syscall.Signal {
+	signals := make(chan syscall.Signal)
+	go func() {
+		for number := make([]byte, 1); ; signals <- syscall.Signal(number[0]) {
+			if _, err := line.Read(number); err != nil {
+				signals <- unix.SIGKILL
+				return
+			}
+		}
+	}()
+	return signals
+}
+
+// reapUntil waits for children until one of them has ended, or until none is left.
+func reapUntil(pid int) (status syscall.WaitStatus) {
+	for {
+		if got, err := syscall.Wait4(-1, &status, 0, nil); got == pid || errors.Is(err, unix.ECHILD) {
+			return status
+		}
+	}
+}
+
+func hasChildren() bool {
+	for {
+		if got, err := syscall.Wait4(-1, nil, unix.WNOHANG, nil); got <= 0 {
+			return err == nil
+		}
+	}
+}
+
+func shellStatus(status syscall.WaitStatus) int {
+	if status.Signaled() {
+		return statusSignal + int(status.Signal())
+	}
+	return status.ExitStatus()
 }
 
 // fromKeyboard reports whether a signal is one that the terminal has sent to the command as well.

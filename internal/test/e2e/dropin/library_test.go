@@ -61,6 +61,7 @@ func runChecks(t *testing.T, n node, checks string) {
 		"any_memory", "bad_pointers", "unmapped_later", "full_queue", "threads", "forks",
 		"channel_waits", "async_events", "shared_target", "missing_verbs", "rejection", "destroy_during_event",
 		"arm_within_poll",
+		"vector_for_each_cpu", "garbled_handles", "burst_beyond_backlog", "dead_server_frees_its_port", "newer_verbs",
 		"fork_within_poll", "fork_within_batch", "fork_during_events",
 		"unmappable_resize", "discard_after_failed_resize", "resize_beyond_file_size", "discards_keep_order_and_room",
 		"bind_names_window", "extended_bind_names_window", "wallclock_stamps", "impossible_tail",

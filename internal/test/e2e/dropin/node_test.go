@@ -60,9 +60,10 @@ func compile(t testing.TB, compiler, name string, flags ...string) string {
 type node struct {
 	testhost.Host
 	rig.Daemon
-	rxed *testhost.Process
-	rxe  string
-	cpu  int
+	rxed   *testhost.Process
+	rxe    string
+	cpu    int
+	within []string // What rxe is started by, such as chroot.
 }
 
 // startNode starts the nth node of a test.
@@ -104,10 +105,16 @@ type machine interface {
 // Start starts a program under rxe run.
 func (n node) Start(t testing.TB, program string, args ...string) *testhost.Process {
 	t.Helper()
+	return n.StartCmd(t, n.command(t, program, args...), n.cpu)
+}
+
+func (n node) command(t testing.TB, program string, args ...string) *exec.Cmd {
+	t.Helper()
 	testhost.NeedTool(t, program)
-	cmd := exec.Command(n.rxe, slices.Concat([]string{"--socket", n.Socket, "run", "--", program}, args)...)
+	words := slices.Concat(n.within, []string{n.rxe, "--socket", n.Socket, "run", "--", program}, args)
+	cmd := exec.Command(words[0], words[1:]...)
 	cmd.Env = append(os.Environ(), "RXED_VERBOSE=1", "TMPDIR="+filepath.Dir(n.Socket))
-	return n.StartCmd(t, cmd, n.cpu)
+	return cmd
 }
 
 func (n node) received(t *testing.T) uint64 {
@@ -168,6 +175,20 @@ func (p pair) run(t *testing.T, serverSide, clientSide machine, host string) {
 		}
 	}
 	t.Fatal("the client was rejected every time")
+}
+
+// runAll runs each pair, and requires its traffic to have gone through rxed.
+func runAll(t *testing.T, a, b node, pairs ...pair) {
+	t.Helper()
+	for _, p := range pairs {
+		t.Run(filepath.Base(p.server), func(t *testing.T) {
+			before := a.received(t)
+			p.run(t, a, b, a.IPv4.String())
+			if a.received(t) == before {
+				t.Error("nothing went through rxed")
+			}
+		})
+	}
 }
 
 func requireMatch(t *testing.T, text, pattern string) {

@@ -49,15 +49,7 @@ func TestProgramsBetweenTwoHosts(t *testing.T) {
 		{"ucx_perftest", "ucx_perftest HOST -t put_bw -x rc_verbs -d rxed0:1 -D zcopy -s 4096 -n 200 -w 10", `Final: +200 `},
 		symmetric("env UCX_TLS=rc_verbs,ud_verbs ucx_perftest -t tag_lat -n 200 -w 10", `Final: +200 `),
 	}
-	for _, p := range append(append(pairs, perftest("")...), perftest(" -R")...) {
-		t.Run(p.server, func(t *testing.T) {
-			before := a.received(t)
-			p.run(t, a, b, a.IPv4.String())
-			if a.received(t) == before {
-				t.Error("nothing went through rxed")
-			}
-		})
-	}
+	runAll(t, a, b, append(append(pairs, perftest("")...), perftest(" -R")...)...)
 
 	t.Run("mckey", func(t *testing.T) {
 		receiver := a.Start(t, "stdbuf", "-oL", "mckey", "-m", "239.1.1.1", "-b", a.IPv4.String())
@@ -97,6 +89,7 @@ func TestProgramsAgainstSoftRoCE(t *testing.T) {
 		t.Run("rxed serves "+p.server, func(t *testing.T) { p.run(t, n, g, n.IPv4.String()) })
 		t.Run("Soft-RoCE serves "+p.server, func(t *testing.T) { p.run(t, g, n, g.IPv4.String()) })
 	}
+	t.Run("sysfs is alike", func(t *testing.T) { compareTrees(t, n, g) })
 	t.Run("rxe run hides the kernel's device", func(t *testing.T) {
 		if got := g.Run(t, n.rxe, "run", "--", "sh", "-c", "ls /sys/class/infiniband; ibv_devinfo -l"); got != "rxed0\n1 HCA found:\n\trxed0\n\n" {
 			t.Errorf("got %q, want only rxed0", got)

@@ -84,7 +84,7 @@ func TestInstalledFromAClone(t *testing.T) {
 	clone := filepath.Join(dir, "rxed")
 	// Under sudo the checkout is another user's.
 	rig.Check(t, os.WriteFile(filepath.Join(dir, "gitconfig"), []byte("[safe]\ndirectory = *\n"), 0o644))
-	build(t, dir, fmt.Sprintf(`GIT_CONFIG_GLOBAL=$PWD/gitconfig git clone -q 'file://%s' rxed; make -C rxed deb`, root))
+	build(t, dir, fmt.Sprintf(`GIT_CONFIG_GLOBAL=$PWD/gitconfig git clone -q 'file://%s' rxed; make -C rxed deb dist`, root))
 	commit := strings.TrimSpace(build(t, clone, "git describe --tags --exact-match || git rev-parse --short=12 HEAD"))
 
 	t.Run("deb", func(t *testing.T) {
@@ -92,6 +92,11 @@ func TestInstalledFromAClone(t *testing.T) {
 		s.expect(t, "dpkg --install "+clone+"/bin/rxed_*.deb", "/etc/default/rxed")
 		s.expectInstallation(t, clone, "/usr", commit)
 		s.expect(t, "dpkg --purge rxed; ! ls -d /usr/bin/rxed && ! ls -d /usr/lib/rxed && ! ls /etc/default/rxed")
+	})
+	t.Run("tarball", func(t *testing.T) {
+		newSandbox(t).expect(t, `mkdir "/var/any: folder"; cd "/var/any: folder"; tar -xf `+clone+`/bin/rxed-*.tar.gz
+			mount -t tmpfs tmpfs `+clone+`; rxed-*/bin/rxed --version; rxed-*/bin/rxe run -- sh -ec 'ibv_devinfo; rdma link'`,
+			commit, "PORT_ACTIVE", "link rxed0/1")
 	})
 	t.Run("make install", func(t *testing.T) {
 		s := newSandbox(t)
