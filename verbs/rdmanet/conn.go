@@ -2,10 +2,10 @@ package rdmanet
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/netip"
 	"os"
@@ -21,7 +21,9 @@ const network = "rdma"
 // linger is how long Close and CloseWrite wait for a peer that does not take what has been written.
 const linger = 10 * time.Second
 
-// An Addr is an address of the connection manager. Its ports are not the kernel's.
+var errLingered = fmt.Errorf("%w: %w", syscall.ECONNABORTED, os.ErrDeadlineExceeded)
+
+// An Addr is the address of one end of a connection. Its ports are not the kernel's.
 type Addr struct{ netip.AddrPort }
 
 // Network returns "rdma".
@@ -29,66 +31,73 @@ func (Addr) Network() string { return network }
 
 // A Conn is a stream of bytes over an RC queue pair. It implements [net.Conn].
 type Conn struct {
-	link    *link
-	pumped  chan struct{} // Closed when the pump has ended.
-	writing sync.Mutex    // Keeps each Write in one piece.
+	session       *session
+	id            connID
+	local, remote netip.AddrPort
+	writing       sync.Mutex // Keeps each Write in one piece.
 
-	mu      sync.Mutex
-	changed sync.Cond // Anything below has.
-	in      inflow
-	out     outflow
-	failure error
+	// The session's lock guards the rest.
+	changed sync.Cond
+	opening bool               // The handshake is under way.
+	refusal verbs.RejectReason // How it has ended, if not well.
 	closed  bool
+
+	unread                unread
+	granted, uncredited   int // Bytes that the peer may send, and that have been read without telling it.
+	peerEnded, peerClosed bool
+
+	credit, undelivered int // Bytes that may be written, and that the peer's device has not acknowledged.
+	starved             bool
+	ended, endDelivered bool
 
 	readDeadline, writeDeadline deadline
 }
 
 var _ net.Conn = (*Conn)(nil)
 
-// Dial connects to the listener at "host:port". The context bounds only the connecting.
-func Dial(ctx context.Context, dev *verbs.Device, address string) (*Conn, error) {
-	l, err := newLink(dev)
-	if err != nil {
-		return nil, err
+func (s *session) newConn(id connID) *Conn {
+	c := &Conn{
+		session: s, id: id, local: s.link.conn.LocalAddr(), remote: s.link.conn.RemoteAddr(),
+		opening: s.shared(), granted: s.buffer, credit: cmp.Or(s.buffer, math.MaxInt),
 	}
-	if l.conn, err = l.qp.Dial(ctx, address, l.config()); err == nil {
-		l.peer, err = ringOf(l.conn.PrivateData())
-	}
-	if err != nil {
-		return nil, errors.Join(err, l.close())
-	}
-	return newConn(l), nil
-}
-
-func newConn(l *link) *Conn {
-	c := &Conn{link: l, pumped: make(chan struct{})}
-	c.changed.L = &c.mu
-	go c.pump()
+	c.changed.L = &s.mu
+	s.conns[id] = c
 	return c
 }
 
 // Read returns [io.EOF] after the peer's Close or CloseWrite. If the connection ends in any other
-// way, the bytes that have arrived are followed by an error, which is ECONNRESET if the peer died.
+// way, the bytes that have arrived are followed by an error: ECONNRESET if the peer died, and
+// ETIMEDOUT if its host has stopped answering.
 func (c *Conn) Read(p []byte) (int, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	s := c.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for ; ; c.changed.Wait() {
 		switch {
 		case c.closed:
 			return 0, c.opError("read", net.ErrClosed)
 		case c.readDeadline.passed:
 			return 0, c.opError("read", os.ErrDeadlineExceeded)
-		case c.in.read < c.in.arrived || len(p) == 0:
-			offset, length := span(c.in.read, int(c.in.arrived-c.in.read))
-			n := copy(p, c.link.in[offset:][:length])
-			c.in.read += int64(n)
-			c.push()
+		case !c.unread.empty() || len(p) == 0:
+			n := c.unread.read(s.link.in, p)
+			c.grant(n)
+			s.push()
 			return n, nil
-		case c.in.ended:
+		case c.peerEnded:
 			return 0, io.EOF
-		case c.failure != nil:
-			return 0, c.opError("read", c.failure)
+		case s.failure != nil:
+			return 0, c.opError("read", s.failure)
 		}
+	}
+}
+
+// grant lets the peer send as many bytes as have been read, once they are worth a frame.
+func (c *Conn) grant(read int) {
+	s := c.session
+	for c.uncredited += read; s.shared() && !c.peerEnded && c.uncredited >= s.buffer/4; {
+		n := min(c.uncredited, maxValue)
+		s.tell(header{c.id, frameCredit, n})
+		c.granted, c.uncredited = c.granted+n, c.uncredited-n
 	}
 }
 
@@ -105,24 +114,29 @@ func (c *Conn) Write(p []byte) (int, error) {
 }
 
 func (c *Conn) writeSome(p []byte) (int, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	s := c.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for ; ; c.changed.Wait() {
 		switch {
 		case c.closed:
 			return 0, net.ErrClosed
 		case c.writeDeadline.passed:
 			return 0, os.ErrDeadlineExceeded
-		case c.out.ended:
+		case c.ended:
 			return 0, syscall.EPIPE
-		case c.failure != nil:
-			return 0, c.failure
-		case c.out.room() > 0 || len(p) == 0:
-			offset, length := span(c.out.written, c.out.room())
-			n := copy(c.link.out[offset:][:length], p)
-			c.out.written += int64(n)
-			c.push()
-			return n, nil
+		case c.peerClosed:
+			return 0, syscall.ECONNRESET
+		case s.failure != nil:
+			return 0, s.failure
+		case len(p) == 0:
+			return 0, nil
+		case c.credit > 0:
+			if n := s.write(c, p[:min(len(p), c.credit)]); n > 0 {
+				c.credit -= n
+				return n, nil
+			}
+			s.awaitRoom(c)
 		}
 	}
 }
@@ -130,63 +144,94 @@ func (c *Conn) writeSome(p []byte) (int, error) {
 // CloseWrite ends the stream to the peer, which reads [io.EOF] after all that has been written.
 // Reading goes on. It waits for the peer's device, and fails, as Close does.
 func (c *Conn) CloseWrite() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.session.mu.Lock()
+	defer c.session.mu.Unlock()
 	if c.closed {
 		return c.opError("close", net.ErrClosed)
 	}
-	return c.opError("close", c.endWriting())
+	if !c.ended {
+		c.end(frameEnd)
+	}
+	return c.opError("close", c.awaitDelivery())
 }
 
-// endWriting ends the stream, and waits until the peer's device has all of it.
-func (c *Conn) endWriting() error {
-	c.out.ended = true
-	c.push()
-	c.changed.Broadcast()
-	var patience deadline
-	patience.set(c, time.Now().Add(linger))
-	defer patience.set(c, time.Time{})
-	for c.failure == nil && !c.out.endDelivered && !patience.passed {
-		c.changed.Wait()
+// end sends a frameEnd or a frameClose, or what a plain session has for both.
+func (c *Conn) end(kind frameKind) {
+	s := c.session
+	switch {
+	case c.peerClosed || s.failure != nil:
+	case s.shared():
+		s.out.pieces.push(piece{conn: c, end: s.tell(header{id: c.id, kind: kind})})
+	case !c.ended:
+		s.out.ended = true
+		s.out.pieces.push(piece{conn: c, end: s.out.written + 1})
 	}
-	cause := cmp.Or(c.failure, os.ErrDeadlineExceeded)
-	switch missing := c.out.written - c.out.delivered; {
-	case c.out.endDelivered:
+	c.ended = true
+	c.changed.Broadcast()
+	s.push()
+}
+
+// awaitDelivery waits until the peer's device has all of a stream that has been ended.
+func (c *Conn) awaitDelivery() error {
+	s := c.session
+	var patience deadline
+	defer patience.set(c, time.Time{})
+	for ; s.failure == nil && !c.endDelivered && !c.peerClosed && !patience.passed; c.changed.Wait() {
+		if patience.timer == nil {
+			patience.set(c, time.Now().Add(linger))
+		}
+	}
+	switch cause := cmp.Or(s.failure, errLingered); {
+	case c.endDelivered, c.peerClosed:
 		return nil
-	case missing > 0:
-		return fmt.Errorf("the last %d bytes may not have arrived: %w", missing, cause)
-	case c.failure == nil, errors.Is(cause, syscall.ECONNABORTED):
+	case c.undelivered > 0:
+		return fmt.Errorf("the last %d bytes may not have arrived: %w", c.undelivered, cause)
+	case errors.Is(cause, syscall.ECONNABORTED):
 		return fmt.Errorf("the end of the stream may not have arrived: %w", cause)
 	}
 	return nil // The peer has every byte, and the connection has ended before it could be told more.
 }
 
-// Close waits until the peer's device has all that has been written, so that the process may exit,
-// and then disconnects. That takes a round trip, whether or not the peer reads, and at most 10 s.
-// It returns an error if some of those bytes may not have arrived. The connection is closed all the same.
+// Close waits until the peer's device has all that has been written, so that the process may exit.
+// That takes a round trip, whether or not the peer reads, and at most 10 s. It returns an error if
+// some of those bytes may not have arrived. The connection is closed all the same.
 func (c *Conn) Close() error {
-	c.mu.Lock()
+	s := c.session
+	s.mu.Lock()
 	if c.closed {
-		c.mu.Unlock()
+		s.mu.Unlock()
 		return c.opError("close", net.ErrClosed)
 	}
-	c.closed = true
-	c.readDeadline.set(c, time.Time{})
-	c.writeDeadline.set(c, time.Time{})
-	err := c.endWriting()
-	c.fail(net.ErrClosed)
-	c.mu.Unlock()
-
-	err = errors.Join(err, c.link.close())
-	<-c.pumped
+	c.shut()
+	err := c.awaitDelivery()
+	s.forget(c)
+	over := s.failure != nil
+	s.mu.Unlock()
+	if over {
+		<-s.done
+	}
 	return c.opError("close", err)
 }
 
+// shut is the part of Close that does not wait.
+func (c *Conn) shut() {
+	c.closed, c.unread = true, unread{}
+	c.readDeadline.set(c, time.Time{})
+	c.writeDeadline.set(c, time.Time{})
+	c.end(frameClose)
+}
+
+// abandon closes a connection that the program has never seen.
+func (c *Conn) abandon() {
+	c.shut()
+	c.session.forget(c)
+}
+
 // LocalAddr returns an [Addr].
-func (c *Conn) LocalAddr() net.Addr { return Addr{c.link.conn.LocalAddr()} }
+func (c *Conn) LocalAddr() net.Addr { return Addr{c.local} }
 
 // RemoteAddr returns an [Addr].
-func (c *Conn) RemoteAddr() net.Addr { return Addr{c.link.conn.RemoteAddr()} }
+func (c *Conn) RemoteAddr() net.Addr { return Addr{c.remote} }
 
 func (c *Conn) opError(op string, err error) error {
 	if err == nil {

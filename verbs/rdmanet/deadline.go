@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// A deadline wakes a connection's waiters when it passes. The connection's lock guards it.
+// A deadline wakes a connection's waiters when it passes. The session's lock guards it.
 type deadline struct {
 	passed bool
 	timer  *time.Timer
@@ -23,8 +23,8 @@ func (d *deadline) set(c *Conn, t time.Time) {
 	case !t.IsZero():
 		var timer *time.Timer
 		timer = time.AfterFunc(wait, func() {
-			c.mu.Lock()
-			defer c.mu.Unlock()
+			c.session.mu.Lock()
+			defer c.session.mu.Unlock()
 			if d.timer == timer { // Else it was replaced while this waited for the lock.
 				d.passed = true
 				c.changed.Broadcast()
@@ -46,8 +46,8 @@ func (c *Conn) SetReadDeadline(t time.Time) error { return c.setDeadlines(t, &c.
 func (c *Conn) SetWriteDeadline(t time.Time) error { return c.setDeadlines(t, &c.writeDeadline) }
 
 func (c *Conn) setDeadlines(t time.Time, deadlines ...*deadline) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.session.mu.Lock()
+	defer c.session.mu.Unlock()
 	if c.closed {
 		return c.opError("set", net.ErrClosed)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/bits"
 	"slices"
 	"syscall"
 
@@ -12,8 +13,8 @@ import (
 )
 
 const (
-	ringSize   = 512 << 10
-	maxMessage = 64 << 10
+	// plainRing is the size of the rings of a peer that has a QP for each connection.
+	plainRing = 512 << 10
 	// maxSends is how many WRITEs are under way. Behind them, small writes merge in the ring.
 	maxSends = 16
 	// receives only carry immediate data. A peer that outruns them is held back by RNR NAKs.
@@ -25,42 +26,69 @@ const greeting = "rdmanet\x01"
 
 var errForeignPeer = fmt.Errorf("the peer does not speak this version of rdmanet: %w; check the port", syscall.EPROTO)
 
-var errNoDevice = fmt.Errorf("the device is nil: %w; open one with verbs.Open", verbs.ErrInvalid)
+// A hello is one end's half of the handshake.
+type hello struct {
+	ring verbs.Remote
+	// buffer is how many unread bytes a connection may have. An end that cannot share a QP among
+	// connections leaves it 0, and ignores its peer's.
+	buffer int
+}
 
-// A link is the RDMA side of a connection. It has a protection domain of its own, so that no other
+func (h hello) encode() []byte {
+	data := binary.BigEndian.AppendUint64([]byte(greeting), h.ring.Addr)
+	data = binary.BigEndian.AppendUint32(data, uint32(h.ring.Key))
+	return binary.BigEndian.AppendUint32(data, uint32(h.buffer))
+}
+
+// decodeHello reads private data, which is padded and so always long enough.
+func decodeHello(data []byte) (hello, error) {
+	if string(data[:len(greeting)]) != greeting {
+		return hello{}, errForeignPeer
+	}
+	data = data[len(greeting):]
+	ring := verbs.Remote{Addr: binary.BigEndian.Uint64(data), Key: verbs.Key(binary.BigEndian.Uint32(data[8:]))}
+	return hello{ring, int(min(binary.BigEndian.Uint32(data[12:]), maxBuffer))}, nil
+}
+
+// ringFor returns the size of the rings for a [hello.buffer]. A connection can fill half a shared one.
+func ringFor(buffer int) int {
+	if buffer == 0 {
+		return plainRing
+	}
+	return 2 * max(plainRing, 1<<bits.Len(uint(buffer-1)))
+}
+
+// A link is the RDMA side of a session. It has a protection domain of its own, so that no other
 // peer can reach its ring.
 type link struct {
 	cq      *verbs.CQ
 	qp      *verbs.QP
 	outMR   *verbs.MR
 	inMR    *verbs.MR
-	out, in []byte
+	out, in ring
 	peer    verbs.Remote // The peer's ring, which out mirrors.
 	conn    *verbs.Conn
 	owned   []io.Closer // In the order of their making.
 }
 
-func newLink(dev *verbs.Device) (*link, error) {
-	if dev == nil {
-		return nil, errNoDevice
-	}
-	l := &link{}
-	if err := l.build(dev); err != nil {
+func newLink(dev *device, buffer int) (*link, error) {
+	l := &link{owned: []io.Closer{dev.hold()}}
+	if err := l.build(dev.Device, ringFor(buffer)); err != nil {
 		return nil, errors.Join(err, l.close())
 	}
 	return l, nil
 }
 
-func (l *link) build(dev *verbs.Device) error {
+func (l *link) build(dev *verbs.Device, size int) error {
 	pd, err := dev.AllocPD()
 	if err != nil {
 		return err
 	}
 	l.owned = append(l.owned, pd)
-	if l.outMR, l.out, err = l.newRing(pd, 0); err != nil {
+	if l.outMR, l.out, err = l.newRing(pd, size, 0); err != nil {
 		return err
 	}
-	if l.inMR, l.in, err = l.newRing(pd, verbs.AccessLocalWrite|verbs.AccessRemoteWrite); err != nil {
+	if l.inMR, l.in, err = l.newRing(pd, size, verbs.AccessLocalWrite|verbs.AccessRemoteWrite); err != nil {
 		return err
 	}
 	if l.cq, err = dev.CreateCQ(maxSends + receives); err != nil {
@@ -74,18 +102,18 @@ func (l *link) build(dev *verbs.Device) error {
 	return l.postReceives(receives)
 }
 
-func (l *link) newRing(pd *verbs.PD, access verbs.Access) (*verbs.MR, []byte, error) {
-	mr, err := pd.AllocMR(ringSize, access)
+func (l *link) newRing(pd *verbs.PD, size int, access verbs.Access) (*verbs.MR, ring, error) {
+	mr, err := pd.AllocMR(size, access)
 	if err != nil {
 		return nil, nil, err
 	}
 	l.owned = append(l.owned, mr)
-	ring, err := mapAgain(mr.Bytes())
+	again, err := mapAgain(mr.Bytes())
 	if err != nil {
 		return nil, nil, err
 	}
-	l.owned = append(l.owned, ring)
-	return mr, ring, nil
+	l.owned = append(l.owned, again)
+	return mr, ring(again), nil
 }
 
 func (l *link) postReceives(n int) error {
@@ -93,20 +121,8 @@ func (l *link) postReceives(n int) error {
 	return l.qp.PostRecv(empty[:n]...)
 }
 
-// config returns this end's half of the handshake: where its ring is.
-func (l *link) config() verbs.ConnConfig {
-	ring := l.inMR.Remote()
-	data := binary.BigEndian.AppendUint64([]byte(greeting), ring.Addr)
-	return verbs.ConnConfig{PrivateData: binary.BigEndian.AppendUint32(data, uint32(ring.Key))}
-}
-
-// ringOf reads the peer's half. Private data is padded, so it is always long enough.
-func ringOf(data []byte) (verbs.Remote, error) {
-	if string(data[:len(greeting)]) != greeting {
-		return verbs.Remote{}, errForeignPeer
-	}
-	data = data[len(greeting):]
-	return verbs.Remote{Addr: binary.BigEndian.Uint64(data), Key: verbs.Key(binary.BigEndian.Uint32(data[8:]))}, nil
+func (l *link) config(s *settings) verbs.ConnConfig {
+	return verbs.ConnConfig{PrivateData: hello{l.inMR.Remote(), s.buffer}.encode(), Timeout: s.ackTimeout(), TrafficClass: s.trafficClass}
 }
 
 // send writes length bytes of the ring, which may be none, and delivers a signal behind them.
@@ -117,6 +133,11 @@ func (l *link) send(s signal, offset, length int) error {
 		request.SGEs = []verbs.SGE{l.outMR.SGE(offset, length)}
 	}
 	return l.qp.PostSend(request)
+}
+
+// probe draws an ACK from the peer's device, whatever its program is doing.
+func (l *link) probe() error {
+	return l.qp.PostSend(verbs.SendWR{ID: uint64(signalRoom), Op: verbs.OpWrite, Remote: l.peer})
 }
 
 func (l *link) close() (err error) {
