@@ -10,7 +10,7 @@ RELEASE ?= $(shell tail -n 1 internal/test/compat/releases.txt)
 bench-programs: build bin/wirelimit
 	scripts/setup ucx-utils iperf3 sockperf
 	go test -c -o bin/embedded.test ./verbs/embedded
-	go build -o bin/compare ./bench/compare
+	go build -o bin/ ./bench/compare ./internal/test/streambench
 
 bench: bench-programs
 	scripts/as-root bin/compare $(BENCH)
