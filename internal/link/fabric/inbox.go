@@ -106,6 +106,20 @@ func (in *Inbox) Close() {
 	}
 }
 
+// reopen undoes Close, for a new receiver. The frames that were waiting are gone.
+func (in *Inbox) reopen() error {
+	wake, err := alarm.New()
+	if err != nil {
+		return err
+	}
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.closed, in.alarm, in.fds[0], in.filled = false, wake, int(wake), in.tail.Load()
+	in.head.Store(in.filled)
+	in.asleep.Store(false)
+	return nil
+}
+
 // Reserve implements [framing.Outlet].
 func (in *Inbox) Reserve(frames [][]byte, sizes []int) (n int) {
 	in.mu.Lock()
