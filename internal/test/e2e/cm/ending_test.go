@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/internal/test/rig"
@@ -108,7 +109,8 @@ func TestNilArgumentsAreInvalid(t *testing.T) {
 func stream(t testing.TB, n node) (client *rdmanet.Conn, server net.Conn) {
 	l := rig.Must(rdmanet.Listen(n.open(t).Device, at(loopbackIP, 0)))(t)
 	defer l.Close()
-	client = rig.Must(rdmanet.Dial(patient(t), n.open(t).Device, l.Addr().String()))(t)
+	dialer := rdmanet.Dialer{Device: n.open(t).Device, UserTimeout: 3 * time.Second}
+	client = rig.Must(dialer.DialContext(patient(t), "rdma", l.Addr().String()))(t).(*rdmanet.Conn)
 	server = rig.Must(l.Accept())(t)
 	t.Cleanup(func() { _, _ = client.Close(), server.Close() }) // The test has seen their results.
 	return client, server
