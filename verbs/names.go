@@ -3,9 +3,12 @@ package verbs
 import "github.com/rxed/rxed/transport/ib"
 
 type (
-	// A QPN is the number of a queue pair.
+	// A QPN is the number of a queue pair: 24 bits in a uint32.
 	QPN = ib.QPN
-	// A PSN is a packet sequence number.
+	// A PSN is a packet sequence number: 24 bits in a uint32. Its methods count modulo 2^24:
+	//
+	//	func (p PSN) Add(n int) PSN
+	//	func (p PSN) Sub(q PSN) int
 	PSN = ib.PSN
 	// An SRQN is the number of an XRC shared receive queue.
 	SRQN = ib.SRQN
@@ -14,8 +17,16 @@ type (
 	// A QKey admits a datagram to a UD queue pair.
 	QKey = ib.QKey
 	// An MTU is the most payload in one packet, in bytes.
+	//
+	//	func (m MTU) Valid() bool // It is a power of two from 256 to 4096.
 	MTU = ib.MTU
 	// An SGE is a range of a memory region: see [MR.SGE].
+	//
+	//	struct {
+	//		Addr   uint64 // Of the first byte, counted as in MR.Remote.
+	//		Length uint32
+	//		Key    Key    // The region's.
+	//	}
 	SGE = ib.SGE
 	// Access is a set of rights.
 	Access = ib.Access
@@ -28,6 +39,8 @@ type (
 	// A Cause is the exact reason for an error. Its text names the remedy.
 	Cause = ib.Cause
 	// A CompletionOp says what kind of request completed.
+	//
+	//	func (o CompletionOp) IsRecv() bool
 	CompletionOp = ib.CompletionOp
 	// CompletionFlags say what else a receive completion holds.
 	CompletionFlags = ib.CompletionFlags

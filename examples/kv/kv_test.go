@@ -34,7 +34,7 @@ func cluster(t *testing.T) *embedded.Network {
 	want(t, err, nil)
 	served := make(chan error)
 	go func() { served <- s.serve(t.Context()) }()
-	t.Cleanup(func() { <-served })
+	t.Cleanup(func() { want(t, <-served, context.Canceled) })
 	return network
 }
 

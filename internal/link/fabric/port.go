@@ -64,7 +64,7 @@ func (p *Port) RoomAt(port int) int {
 func (p *Port) SendTo(port int, path *link.Path, train []wire.Packet) (bytes int) {
 	q := &p.queues[port]
 	defer p.watch(q, q.Blocked())
-	return p.Framer.Send(q, path, train)
+	return p.Send(q, path, train)
 }
 
 // Flush implements [link.Port].
