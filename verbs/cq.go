@@ -90,6 +90,9 @@ func (cq *CQ) Poll(into []Completion) (int, error) {
 		from, to := abi.At[abi.CQEntry](cq.ring.Slot(cq.head)), &into[i]
 		to.ID, to.Status, to.Cause, to.Op, to.Flags = from.ID, from.Status, from.Cause, from.Op, from.Flags
 		to.QPN, to.Length, to.Imm, to.SrcQP, to.Time = from.QPN, int(from.Length), from.Imm, from.SrcQP, time.Duration(from.Time)
+		if end := from.Delivery; end != 0 {
+			cq.dev.deliver(to, end)
+		}
 		cq.head++
 	}
 	if n > 0 {

@@ -82,10 +82,12 @@ func Devices(options ...Option) ([]DeviceInfo, error) {
 
 // A Device is an open connection to one of the daemon's devices.
 type Device struct {
-	conn   *abi.Conn
-	index  int
-	engine dial.Engine // Set if the device is embedded.
-	bells  doorbells
+	conn     *abi.Conn
+	index    int
+	engine   dial.Engine // Set if the device is embedded.
+	bells    doorbells
+	copies   copies
+	features uint32 // The daemon's.
 
 	sleepers atomic.Int32 // Goroutines that sleep on a CQ.
 
@@ -143,6 +145,7 @@ func (d *Device) open(name string, devices int) error {
 	if err != nil {
 		return err
 	}
+	d.features = reply.Features
 	if err := d.bells.open(int(reply.Workers), fds[1:]); err != nil {
 		abi.CloseAll(fds[0])
 		return err
@@ -170,12 +173,14 @@ func (d *Device) Close() (err error) {
 		// The daemon closes the event channel last, when it no longer touches this process's memory.
 		_ = d.conn.CloseWrite()
 		<-d.gone
+		d.deliverAll(0)
 		for _, o := range objects {
 			o.free()
 		}
 		d.freeing.Wait()
 		openDevices.Delete(d)
 		d.bells.close()
+		d.copies.close()
 		err = errors.Join(d.conn.Close(), d.channel.Close())
 		if d.engine != nil {
 			err = errors.Join(err, d.engine.Close())

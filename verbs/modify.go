@@ -128,6 +128,9 @@ func (qp *QP) modify(a QPAttr, mask AttrMask) (err error) {
 	if err == nil && mask&AttrPath != 0 {
 		qp.zone.Store(new(cmp.Or(a.Path.Dest.Zone(), a.Path.Source.Zone())))
 	}
+	if mask&AttrState != 0 && a.State == StateReset {
+		qp.dev.deliverAll(0)
+	}
 	return qp.explain("modify QP", err)
 }
 

@@ -58,8 +58,8 @@ func (pd *PD) AllocMR(size int, access Access) (*MR, error) {
 }
 
 // RegisterMR makes a region of any memory of this process, which is kept alive and in place until
-// Close. The daemon needs a system call to reach it, so small messages are slower than with
-// [PD.AllocMR] unless they are sent inline.
+// Close. The daemon needs system calls to reach it, so it is slower than that of [PD.AllocMR]. Small
+// messages need none at their sender, or at the receiver of a SEND: posting and polling copy them.
 func (pd *PD) RegisterMR(bytes []byte, access Access) (*MR, error) {
 	const operation = "register MR"
 	if err := cmp.Or(pd.dev.attachMemory(), prefault(bytes, access)); err != nil {
@@ -74,6 +74,7 @@ func (pd *PD) RegisterMR(bytes []byte, access Access) (*MR, error) {
 		mr.free()
 		return nil, pd.dev.wrap(operation, err)
 	}
+	pd.dev.copies.rekey(mr, 0, mr.Key())
 	return adopt(pd.dev, mr.handle, mr)
 }
 
@@ -100,23 +101,6 @@ func (mr *MR) describe(pd abi.Handle, access Access) abi.MRRequest {
 		r.IOVA = abi.AddressOf(bytes)
 	}
 	return r
-}
-
-// attachMemory gives the daemon its way into this process's memory, the first time.
-func (d *Device) attachMemory() error {
-	d.attach.Lock()
-	defer d.attach.Unlock()
-	if d.hasMemory {
-		return nil
-	}
-	fd, err := unix.Open("/proc/self/mem", unix.O_RDWR|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return fmt.Errorf("open /proc/self/mem: %w; use AllocMR, or make the process dumpable", err)
-	}
-	defer abi.CloseAll(fd)
-	_, err = abi.AttachMemory.Do(d.conn, abi.Empty{}, fd)
-	d.hasMemory = err == nil
-	return err
 }
 
 // prefault brings a region's pages in, which also checks their protection: the daemon's way in
@@ -153,6 +137,10 @@ func (mr *MR) Reregister(pd *PD, access Access) error {
 	request := mr.describe(pd.on(mr.dev), access)
 	reply, err := abi.ReregisterMR.Do(mr.dev.conn, abi.ReregisterRequest{MR: mr.handle, Region: request})
 	if err == nil {
+		if !mr.allocated {
+			mr.dev.copies.rekey(mr, mr.Key(), reply.Key)
+		}
+		mr.dev.deliverAll(0)
 		mr.key.Store(uint32(reply.Key))
 		mr.addr.Store(request.IOVA)
 	}
@@ -196,6 +184,9 @@ func (mr *MR) free() {
 	mr.mu.Lock()
 	defer mr.mu.Unlock()
 	if mr.bytes.Swap(nil) != nil {
+		if !mr.allocated && mr.dev != nil {
+			mr.dev.copies.rekey(mr, mr.Key(), 0)
+		}
 		mr.pinner.Unpin()
 		allocations.release(mr.allocation)
 	}

@@ -69,6 +69,7 @@ func (r *ref) destroy(operation string) error {
 	case err != nil && !errors.Is(err, ErrInvalid):
 		return d.wrap(operation, err)
 	}
+	d.deliverAll(0)
 	d.mu.Lock()
 	o := d.objects[r.handle]
 	if o == nil {

@@ -108,9 +108,17 @@ func (qp *QP) PostSend(requests ...SendWR) error {
 	if !q.hasRoom(len(requests)) {
 		return ErrQueueFull
 	}
+	copying := qp.dev.copies.on.Load()
 	for i := range requests {
-		if err := qp.putSend(q.ring.Slot(q.tail+uint32(i)), &requests[i], i); err != nil {
+		r, slot := &requests[i], q.ring.Slot(q.tail+uint32(i))
+		if err := qp.putSend(slot, r, i); err != nil {
 			return err
+		}
+		if r.Flags&SendFence != 0 {
+			qp.copier.fenced, qp.copier.fenceEnd = true, q.tail+uint32(i)+1
+		}
+		if copying {
+			qp.copySmall(slot, r)
 		}
 	}
 	q.tail += uint32(len(requests))
@@ -121,7 +129,7 @@ func (qp *QP) PostSend(requests ...SendWR) error {
 
 func (qp *QP) putSend(slot []byte, r *SendWR, index int) error {
 	e, rest := abi.At[abi.SendEntry](slot), slot[abi.SendEntrySize:]
-	e.ID, e.Op, e.Flags, e.Imm, e.Dest = r.ID, r.Op, r.Flags&^ib.SendInline, r.Imm, uint32(r.SRQ)
+	e.ID, e.Op, e.Flags, e.Imm, e.Dest = r.ID, r.Op, r.Flags&^(ib.SendInline|abi.SendCopied), r.Imm, uint32(r.SRQ)
 	e.RemoteAddr, e.RKey, e.Operand, e.Compare = r.Remote.Addr, r.Remote.Key, r.Operand, r.Compare
 	switch {
 	case len(r.Inline) == 0 && len(r.SGEs) <= qp.send.maxSGE:

@@ -36,6 +36,7 @@ type QP struct {
 
 	mapping    []byte
 	send, recv workQueue
+	copier     sendCopier
 
 	zone atomic.Pointer[string] // That of its path's addresses, which the device does not keep.
 

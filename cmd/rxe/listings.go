@@ -66,14 +66,15 @@ func devicesCommand(socket *string) *cobra.Command {
 
 func qpsCommand(socket *string) *cobra.Command {
 	return listing("qps", "List the queue pairs", socket, report.QPs, func(w io.Writer, qps []report.QP) {
-		fmt.Fprintln(w, "DEVICE\tQPN\tTYPE\tSTATE\tPID\tWORKER\tPEER\tPEER QPN\tSEND PSN\tRECV PSN\tMSN\tRESENT\tLAST ERROR")
+		fmt.Fprintln(w, "DEVICE\tQPN\tTYPE\tSTATE\tPID\tWORKER\tPEER\tPEER QPN\tSEND PSN\tRECV PSN\tMSN\tRESENT\tMEMORY\tLAST ERROR")
 		for _, q := range qps {
 			peer := "-\t-"
 			if q.Peer.IsValid() {
 				peer = fmt.Sprintf("%v\t%d", q.Peer, q.PeerQPN)
 			}
-			fmt.Fprintf(w, "%s\t%d\t%s\t%s\t%d\t%d\t%s\t%d\t%d\t%d\t%d\t%s\n",
-				q.Device, q.QPN, q.Type, q.State, q.PID, q.Worker, peer, q.SendPSN, q.RecvPSN, q.MSN, q.Resent, cmp.Or(q.LastError, "-"))
+			fmt.Fprintf(w, "%s\t%d\t%s\t%s\t%d\t%d\t%s\t%d\t%d\t%d\t%d\t%s\t%s\n",
+				q.Device, q.QPN, q.Type, q.State, q.PID, q.Worker, peer, q.SendPSN, q.RecvPSN, q.MSN, q.Resent, cmp.Or(q.Memory, "-"),
+				cmp.Or(q.LastError, "-"))
 		}
 	})
 }

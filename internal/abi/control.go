@@ -127,7 +127,10 @@ const (
 type ReportRequest struct{ Kind ReportKind }
 
 // OpenReply gives the number of WorkerStatus and Doorbell structures in their mappings.
-type OpenReply struct{ Workers uint32 }
+type OpenReply struct {
+	Workers  uint32
+	Features uint32 // What the daemon has beyond the first release: FeatureCopies.
+}
 
 // MRRequest describes a memory region.
 type MRRequest struct {

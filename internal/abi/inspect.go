@@ -37,4 +37,8 @@ type Faults struct {
 const FaultScale = 1_000_000
 
 // FailRequest names a QP of the open device.
-type FailRequest struct{ QPN ib.QPN }
+type FailRequest struct {
+	QPN         ib.QPN
+	Undelivered bool // The client could not copy a message to its buffer. Otherwise the failure is injected.
+	_           [3]byte
+}

@@ -74,7 +74,10 @@ type CQEntry struct {
 	Cause  ib.Cause
 	Op     ib.CompletionOp
 	Flags  ib.CompletionFlags
-	_      [28]byte
+	_      [4]byte
+	// Delivery is where the record with the message's data ends in the delivery log, or 0 if the data is in place.
+	Delivery uint64
+	_        [16]byte
 }
 
 // The sizes of the structures above.

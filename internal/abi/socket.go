@@ -1,6 +1,7 @@
 package abi
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -32,4 +33,14 @@ func AdoptSocket(fd int) (*net.UnixConn, error) {
 		return nil, fmt.Errorf("adopt a socket: %w", err)
 	}
 	return conn.(*net.UnixConn), nil
+}
+
+// Credentials returns those of the process at the other end of a socket.
+func Credentials(socket *net.UnixConn) (creds *unix.Ucred, err error) {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	controlErr := raw.Control(func(fd uintptr) { creds, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	return creds, errors.Join(controlErr, err)
 }

@@ -9,7 +9,7 @@ import (
 
 // Shared lists what lives in shared memory.
 type Shared interface {
-	RingHeader | SendEntry | RecvEntry | CQEntry | ib.SGE | WorkerStatus | Doorbell | atomic.Uint64
+	RingHeader | SendEntry | RecvEntry | CQEntry | ib.SGE | WorkerStatus | Doorbell | DeliveryHeader | Delivery | atomic.Uint64
 }
 
 // At returns the T at the start of b, which must be aligned for it. It panics if b is too short.

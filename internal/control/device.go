@@ -68,7 +68,7 @@ func (s *session) open(r abi.DeviceRequest) (abi.OpenReply, error) {
 		s.close()
 		return abi.OpenReply{}, err
 	}
-	return abi.OpenReply{Workers: uint32(d.Workers())}, nil
+	return abi.OpenReply{Workers: uint32(d.Workers()), Features: s.features()}, nil
 }
 
 // openCost covers the doorbells, their eventfds, the event channel and the client's memory.
@@ -112,14 +112,12 @@ func (s *session) close() {
 	for _, o := range slices.SortedFunc(maps.Values(s.objects), func(a, b object) int { return cmp.Compare(a.base().kind, b.base().kind) }) {
 		_ = s.remove(o)
 	}
-	if s.process != nil {
-		s.process.Close()
-	}
+	s.detachMemory()
 	if s.client != nil {
 		s.client.Close()
 	}
 	abi.Unmap(s.doorbells)
 	s.account.refund(s.dev.openCost())
 	s.dev.count(cost{resourceConnections: 1}, -1)
-	s.dev, s.client, s.doorbells, s.process = nil, nil, nil, nil
+	s.dev, s.client, s.doorbells = nil, nil, nil
 }

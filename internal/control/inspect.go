@@ -11,6 +11,7 @@ import (
 	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/internal/nic"
 	"github.com/rxed/rxed/internal/report"
+	"github.com/rxed/rxed/transport/ib"
 )
 
 const (
@@ -24,7 +25,11 @@ func init() {
 	onDevice(abi.SetFaults, (*session).setFaults)
 	onDevice(abi.QueryFaults, func(s *session, _ abi.Empty) (abi.Faults, error) { return s.dev.Faults(), nil })
 	onDevice(abi.FailQP, func(s *session, r abi.FailRequest) (abi.Empty, error) {
-		return abi.Empty{}, s.dev.FailQP(r.QPN, s.mayActFor)
+		cause := ib.CauseInjected
+		if r.Undelivered {
+			cause = ib.CauseLocalKey
+		}
+		return abi.Empty{}, s.dev.FailQP(r.QPN, cause, s.mayActFor)
 	})
 }
 

@@ -45,7 +45,7 @@ func (s *session) ringMemory(name string, size int) ([]byte, error) {
 		return s.share(name, size)
 	}
 	if has, err := memory.SealedSize(s.received[0]); err != nil || has != size {
-		return nil, abi.Refuse(unix.EINVAL, "the new ring needs a memfd of %d bytes; seal it with F_SEAL_SHRINK", size)
+		return nil, abi.Refuse(unix.EINVAL, "the %s needs a memfd of %d bytes; seal it with F_SEAL_SHRINK", name, size)
 	}
 	return abi.Map(s.received[0], size)
 }

@@ -31,20 +31,6 @@ func (s *session) usePD(user *header, h abi.Handle) (*memory.Domain, error) {
 	return &p.domain, nil
 }
 
-func (s *session) attachMemory(abi.Empty) (_ abi.Empty, err error) {
-	fd := -1
-	switch {
-	case s.process != nil:
-		return abi.Empty{}, abi.Refuse(unix.EEXIST, "this connection has its memory attached; after a fork, make a new connection")
-	case len(s.received) > 0:
-		fd = s.received[0]
-	}
-	if s.process, err = memory.NewProcess(fd); err == nil {
-		s.keep()
-	}
-	return abi.Empty{}, err
-}
-
 // An mr is a memory region: allocated, if it has a mapping, or else registered.
 type mr struct {
 	header
@@ -88,7 +74,7 @@ func (s *session) describeRegion(m *mr, r abi.MRRequest) (*pd, memory.Spec, erro
 		return nil, spec, err
 	case m.mapping != nil, s.sameProcess:
 	case s.process == nil:
-		return nil, spec, abi.Refuse(unix.EINVAL, "the device cannot reach the client's memory; attach /proc/self/mem first")
+		return nil, spec, errNotAttached
 	default:
 		spec.Process = s.process
 	}

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-	"golang.org/x/sys/unix"
 
 	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/internal/nic"
@@ -28,6 +27,7 @@ type Server struct {
 
 	listing    sync.Mutex   // A listing takes much heap, so one is made at a time.
 	turnedAway atomic.Int32 // Connections that wait for their refusal.
+	saidSlow   atomic.Bool  // The log has told of a client that is copied for the slower way.
 
 	mu      sync.Mutex
 	conns   map[*abi.Conn]chan struct{} // Each is closed once the session has freed its objects.
@@ -77,7 +77,7 @@ func (srv *Server) Connect() (*net.UnixConn, error) {
 
 func (srv *Server) adopt(socket *net.UnixConn, sameProcess bool) {
 	conn := abi.NewConn(socket)
-	creds, err := credentials(socket)
+	creds, err := abi.Credentials(socket)
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
 	if err != nil || srv.closed {
@@ -96,15 +96,6 @@ func (srv *Server) adopt(socket *net.UnixConn, sameProcess bool) {
 			delete(srv.tallies, s.ownTally.id)
 		}
 	})
-}
-
-func credentials(socket *net.UnixConn) (creds *unix.Ucred, err error) {
-	raw, err := socket.SyscallConn()
-	if err != nil {
-		return nil, err
-	}
-	controlErr := raw.Control(func(fd uintptr) { creds, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
-	return creds, errors.Join(controlErr, err)
 }
 
 // Close disconnects every client, frees all that they owned, and closes the devices.

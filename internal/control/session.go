@@ -34,6 +34,7 @@ type session struct {
 
 	sameProcess bool
 	process     *memory.Process // Set by AttachMemory.
+	deliveries  []byte
 
 	objects    map[abi.Handle]object
 	lastHandle abi.Handle
@@ -77,7 +78,6 @@ func init() {
 	onDevice(abi.Destroy, (*session).destroy)
 	onDevice(abi.CreateChannel, (*session).createChannel)
 	onDevice(abi.AllocPD, (*session).allocPD)
-	onDevice(abi.AttachMemory, (*session).attachMemory)
 	onDevice(abi.RegisterMR, (*session).registerMR)
 	onDevice(abi.ReregisterMR, (*session).reregisterMR)
 	onDevice(abi.AllocMW, (*session).allocMW)

@@ -1,12 +1,15 @@
 package nic
 
 import (
+	"sync/atomic"
+
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 
 	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/internal/alarm"
 	"github.com/rxed/rxed/internal/nic/engine"
+	"github.com/rxed/rxed/internal/nic/memory"
 	"github.com/rxed/rxed/internal/nic/queue"
 	"github.com/rxed/rxed/internal/nic/runner"
 )
@@ -22,6 +25,8 @@ func (d *Device) NewChannel() (c *Channel, theirs int, err error) {
 // A Client is one program's use of a device.
 type Client struct {
 	Events *Channel // For the events of the device, and of objects that have no other channel.
+	// Process is the client's address space, once it has attached that.
+	Process atomic.Pointer[memory.Process]
 
 	dev       *Device
 	creds     unix.Ucred
@@ -36,6 +41,7 @@ type doorbell struct {
 	shared *abi.Doorbell
 	kick   alarm.Alarm
 	qps    int
+	paused bool
 	client *engine.Client // Nil while qps is 0.
 }
 
@@ -107,6 +113,20 @@ func (c *Client) CatchUp() {
 	for i, b := range c.doorbells {
 		if b.qps > 0 {
 			c.dev.shards[i].Try(func(e *engine.Shard) { e.Pass(runner.Now()) })
+		}
+	}
+}
+
+// SetPaused starts or ends a time in which the shards keep away from the client's memory.
+func (c *Client) SetPaused(paused bool) {
+	for i := range c.doorbells {
+		switch b, s := &c.doorbells[i], c.dev.shards[i]; {
+		case b.qps == 0:
+		case paused:
+			b.paused = s.Try(func(e *engine.Shard) { e.Pause(b.client) }) || b.paused
+		case b.paused:
+			s.Do(func(e *engine.Shard) { e.Resume(b.client) })
+			b.paused = false
 		}
 	}
 }

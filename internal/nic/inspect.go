@@ -47,7 +47,7 @@ func (d *Device) findQP(n ib.QPN) (*QP, []*Client) {
 }
 
 // FailQP moves a QP to the error state, if the user who owns it is one that the caller may act for.
-func (d *Device) FailQP(n ib.QPN, mayActFor func(uid uint32) bool) (err error) {
+func (d *Device) FailQP(n ib.QPN, cause ib.Cause, mayActFor func(uid uint32) bool) (err error) {
 	q, owners := d.findQP(n)
 	switch {
 	case q == nil:
@@ -60,7 +60,7 @@ func (d *Device) FailQP(n ib.QPN, mayActFor func(uid uint32) bool) (err error) {
 			err = abi.Refuse(unix.EINVAL, "QP %d is in %v; pick one that is in use", n, state)
 			return
 		}
-		q.engine.Fail(ib.CauseInjected)
+		q.engine.Fail(cause)
 		q.engine.FlushQueues()
 	})
 	return err

@@ -44,8 +44,8 @@ func (d *Device) Describe() report.Device {
 const rowsAtOnce = 32
 
 type listedQP struct {
-	qp  *QP
-	pid int32
+	qp    *QP
+	owner *Client
 }
 
 // QPs lists by number the queue pairs that have an owner whose user is wanted.
@@ -55,7 +55,7 @@ func (d *Device) QPs(wanted func(uid uint32) bool) []report.QP {
 	rows := make([]report.QP, 0, len(d.qps))
 	for _, q := range d.qps {
 		if slices.ContainsFunc(q.owners, func(c *Client) bool { return wanted(c.creds.Uid) }) {
-			byShard[q.shard.index] = append(byShard[q.shard.index], listedQP{q, q.owners[0].creds.Pid})
+			byShard[q.shard.index] = append(byShard[q.shard.index], listedQP{q, q.owners[0]})
 		}
 	}
 	d.mu.Unlock()
@@ -63,8 +63,9 @@ func (d *Device) QPs(wanted func(uid uint32) bool) []report.QP {
 		for some := range slices.Chunk(byShard[i], rowsAtOnce) {
 			for _, l := range some {
 				rows = append(rows, report.QP{
-					Device: d.name, QPN: l.qp.number, Type: l.qp.typ.String(), PID: int(l.pid), Worker: i, Peer: l.qp.path().Dest.Addr(),
-					State: "UNKNOWN", LastError: "its worker does not answer; look for a client whose memory is on a file system that hangs",
+					Device: d.name, QPN: l.qp.number, Type: l.qp.typ.String(), PID: int(l.owner.creds.Pid), Worker: i, Peer: l.qp.path().Dest.Addr(),
+					Memory: l.owner.Process.Load().Way(),
+					State:  "UNKNOWN", LastError: "its worker does not answer; look for a client whose memory is on a file system that hangs",
 				})
 			}
 			s.Peek(func(*engine.Shard) {

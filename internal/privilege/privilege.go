@@ -24,6 +24,8 @@ var (
 	ToStart = Set{cap.NET_ADMIN, cap.NET_RAW, cap.BPF}
 	// ToLockMemory lifts the memlock limit.
 	ToLockMemory = Set{cap.IPC_LOCK}
+	// ToTrace reaches into other users' processes. The daemon never needs it.
+	ToTrace = Set{cap.SYS_PTRACE}
 )
 
 // ToRun returns what an open link goes on using: CAP_NET_ADMIN to probe neighbours, and CAP_NET_RAW

@@ -51,6 +51,7 @@ type QP struct {
 	Resent    uint64     `json:"resent_pkts"`
 	Traffic              // Whole frames.
 	LastError string     `json:"last_error,omitempty"`
+	Memory    string     `json:"memory,omitempty"` // How registered memory is reached: process_vm or proc_mem.
 }
 
 // Traffic counts frames and their bytes.

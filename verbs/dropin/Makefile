@@ -3,7 +3,7 @@ OUT ?= ../../bin/lib
 CFLAGS ?= -O2 -g
 WARNINGS ?= -Wall -Wextra -Werror
 LINK = $(CC) -std=gnu11 -D_GNU_SOURCE $(CPPFLAGS) $(CFLAGS) $(WARNINGS) -I. -pthread -fPIC -shared $(LDFLAGS) \
-	-Wl,-z,defs,-z,now,-Bsymbolic-functions,-soname,$(@F) -o $@
+	-Wl,-z,defs,-z,nodelete,-z,now,-Bsymbolic-functions,-soname,$(@F) -o $@
 
 .PHONY: all check
 all: $(addprefix $(OUT)/,libibverbs.so librdmacm.so librxed-paths.so)

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"github.com/rxed/rxed/internal/nic/memory"
 	"github.com/rxed/rxed/internal/report"
 	"github.com/rxed/rxed/transport"
 )
@@ -9,14 +10,15 @@ import (
 type Counters struct {
 	transport transport.Counters
 	traffic   report.Traffic
+	copies    memory.Counters
 
-	noQP, wrongAddress, cqOverruns uint64
+	noQP, wrongAddress, cqOverruns, paused uint64
 }
 
 // Counters returns a copy of the shard's counters.
 func (s *Shard) Counters() *Counters {
 	c := s.counters
-	c.cqOverruns = s.batch.Overruns
+	c.cqOverruns, c.copies = s.batch.Overruns, s.config.Copier.Counters
 	return &c
 }
 
@@ -32,6 +34,10 @@ func (c *Counters) Each(add func(name string, value uint64)) {
 	add("drop_no_qp", c.noQP)
 	add("drop_address", c.wrongAddress)
 	add("drop_cq_overrun", c.cqOverruns)
+	add("drop_client_paused", c.paused)
+	add("copy_read_bytes", c.copies.ReadBytes)
+	add("copy_written_bytes", c.copies.WrittenBytes)
+	add("copy_syscalls", c.copies.SystemCalls)
 }
 
 func countSent(t *report.Traffic, packets, bytes int) {

@@ -25,6 +25,7 @@ type Client struct {
 	lastRung transport.Time
 	parked   bool
 	lanes    lanes
+	pause    pause
 }
 
 type clientSet struct {
@@ -45,6 +46,7 @@ func (s *Shard) AddClient(bell *abi.Doorbell) *Client {
 
 // RemoveClient undoes AddClient for a client without QPs.
 func (s *Shard) RemoveClient(c *Client) {
+	s.Resume(c)
 	s.clients.count--
 	s.clients.watched = slices.DeleteFunc(s.clients.watched, func(other *Client) bool { return other == c })
 }

@@ -35,6 +35,10 @@ type QP struct {
 	timerIndex int  // In the heap, or -1.
 	flow       budget.Flow
 
+	// What it has missed in a pause of its client.
+	awaitsResume bool
+	held         []link.Train
+
 	traffic report.Traffic
 }
 
@@ -141,7 +145,7 @@ func (q *QP) reset() (unused *link.Path) {
 	}
 	_ = q.transport.Modify(&transport.Attr{}, ib.AttrState) // Any state can go to RESET.
 	q.flow.Leave()
-	q.path, q.destQP, q.owesACK = nil, 0, false
+	q.path, q.destQP, q.owesACK, q.held = nil, 0, false, nil
 	s.timers.remove(q)
 	// The other lists drop a QP in RESET when they next come to it, and touch no shared memory.
 	return unused

@@ -16,6 +16,7 @@ type receiver struct {
 	deliver   func(*link.Train) // Made once, since making a closure allocates.
 	last      *QP               // The last that a train was for.
 	drainedAt transport.Time
+	heldBytes int // For paused clients.
 }
 
 // DrainedAt returns a time by which all that had arrived has been given to its QPs.
@@ -73,6 +74,9 @@ func (s *Shard) deliverToGroup(t *link.Train) {
 }
 
 func (s *Shard) handle(q *QP, t *link.Train) {
+	if q.client.pause.on && s.hold(q, t) {
+		return
+	}
 	countReceived(&q.traffic, len(t.Packets), t.Bytes)
 	q.transport.HandleRun(s.now, &t.Envelope, t.Packets)
 	s.watchACK(q)

@@ -63,7 +63,7 @@ func New(c Config) *Shard {
 		config: c, qps: map[ib.QPN]*QP{}, groups: map[netip.Addr][]*QP{},
 		budget: budget.New[*Client](c.Budgets), pool: transport.NewPool(recoveryBuffers),
 	}
-	s.rx.deliver = s.deliver
+	s.rx.deliver, s.batch.TakeDelivery = s.deliver, c.Copier.TakeDelivery
 	return s
 }
 

@@ -84,6 +84,10 @@ func (s *Shard) fireTimers(horizon transport.Time) {
 	for n := 0; n < maxTimers && s.timers.next() <= horizon; n++ {
 		q := s.timers[0].qp
 		s.timers.remove(q)
+		if q.client.pause.on {
+			q.awaitResume()
+			continue
+		}
 		q.transport.Expire(s.now)
 		q.flow.Update()
 		s.follow(q)

@@ -60,6 +60,10 @@ func (s *Shard) flush() { s.tx.backlog = s.config.Port.Flush() }
 func (s *Shard) takeTurns(sent, limit int) int {
 	for visits := 0; sent < limit && visits < maxVisits && !s.tx.ready.empty(); visits++ {
 		q := s.tx.ready.pop()
+		if q.client.pause.on {
+			q.missTurn()
+			continue
+		}
 		if q.posted {
 			q.posted = false
 			q.transport.Posted()

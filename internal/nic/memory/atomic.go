@@ -35,7 +35,7 @@ func (v *View) update(key ib.Key, addr uint64, change func(uint64) uint64) (uint
 	}
 	c, at := v.copier, g.offset(addr)
 	// A page that is slow to come is waited for before the lock is taken.
-	if g.process != nil && !c.alone && !g.process.read(c.word[:], at) {
+	if g.process != nil && !c.alone && !c.read(g.process, c.word[:], at) {
 		return 0, false
 	}
 	if !c.alone {
@@ -44,11 +44,11 @@ func (v *View) update(key ib.Key, addr uint64, change func(uint64) uint64) (uint
 		defer word.unlock(g.domain.User)
 	}
 	if g.process != nil {
-		if !g.process.read(c.word[:], at) {
+		if !c.read(g.process, c.word[:], at) {
 			return 0, false
 		}
 		old := updateBytes(c.word[:], change)
-		return old, change(old) == old || g.process.write(c.word[:], at)
+		return old, change(old) == old || c.write(g.process, c.word[:], at, false)
 	}
 	b := g.direct[addr-g.iova:][:wordSize]
 	if at%wordSize == 0 {

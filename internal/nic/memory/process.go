@@ -4,18 +4,24 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/rxed/rxed/internal/abi"
 )
 
-// A Process is a client's address space, reached through the /proc/self/mem that the client opened.
-// That needs no privilege here, and ends when the client exits or runs another program.
+// A Process is a client's address space. The way there that always works is the /proc/self/mem that the
+// client opened, which needs no privilege here, and ends when the client exits or runs another program.
+// Two ways are faster: by its pid (guard.go), and through its own library (delivery.go).
 //
-// A copy takes as long as the client's page fault would, so none is made under a lock that other
-// shards need.
-type Process struct{ fd int }
+// A copy takes as long as the client's page fault would, so none is made under a lock that shards need
+// for other clients.
+type Process struct {
+	fd         int
+	guard      atomic.Pointer[guard]
+	deliveries atomic.Pointer[deliveries]
+}
 
 // NewProcess takes over a descriptor, unless it returns an error. It keeps out every other file, whose
 // writes might be judged by the daemon's privileges.
@@ -25,30 +31,21 @@ func NewProcess(fd int) (*Process, error) {
 	if err != nil || !strings.HasSuffix(name, "/mem") || unix.Fstatfs(fd, &fs) != nil || fs.Type != unix.PROC_SUPER_MAGIC {
 		return nil, abi.Refuse(unix.EINVAL, "the descriptor is not a process's memory; pass /proc/self/mem")
 	}
-	return &Process{fd}, nil
+	return &Process{fd: fd}, nil
 }
 
 // Close releases the descriptor.
 func (p *Process) Close() { abi.CloseAll(p.fd) }
 
-func (p *Process) read(b []byte, addr uint64) bool {
-	n, _ := unix.Pread(p.fd, b, int64(addr))
-	return n == len(b)
-}
-
-func (p *Process) write(b []byte, addr uint64) bool {
-	n, _ := unix.Pwrite(p.fd, b, int64(addr))
-	return n == len(b)
-}
-
-// store is write for bytes that may end a message. The kernel promises no order within one copy, and
-// the tail must not announce a message that has a hole.
-func (p *Process) store(b []byte, addr uint64, last bool) bool {
-	body := len(b) - tailSize
-	if !last || body <= 0 {
-		return p.write(b, addr)
+// Way names how large copies are made. The process may be nil, and then has none.
+func (p *Process) Way() string {
+	switch {
+	case p == nil:
+		return ""
+	case p.guard.Load() != nil:
+		return "process_vm"
 	}
-	return p.write(b[:body], addr) && p.write(b[body:], addr+uint64(body))
+	return "proc_mem"
 }
 
 // SealedSize returns the size of a memfd that cannot fault under the device: one that cannot shrink,

@@ -3,6 +3,8 @@ package memory
 import (
 	"encoding/binary"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rxed/rxed/internal/cpu"
 	"github.com/rxed/rxed/transport"
 	"github.com/rxed/rxed/transport/ib"
@@ -19,8 +21,16 @@ type Copier struct {
 	alone  bool // The device has no other shard.
 	placed bool
 
-	gathered []byte // Payloads on their way to a process.
-	word     [8]byte
+	delivery uint64 // For TakeDelivery.
+
+	Counters Counters
+
+	// Room for the copy that is being made.
+	pieces, records []piece
+	vectors         vectors
+	segments        []unix.Iovec
+	joined          []byte
+	word            [wordSize]byte
 }
 
 // NewCopier returns the copier of one of a device's shards.
@@ -95,7 +105,7 @@ func (v *View) Load(dst []byte, key ib.Key, addr uint64, need ib.Access, _ uint3
 	case g == nil:
 		return false
 	case g.process != nil:
-		return g.process.read(dst, g.offset(addr))
+		return v.copier.read(g.process, dst, g.offset(addr))
 	default:
 		copy(dst, g.direct[addr-g.iova:])
 		return true
@@ -110,7 +120,7 @@ func (v *View) Store(src []byte, key ib.Key, addr uint64, need ib.Access, more b
 	}
 	v.copier.placed = v.copier.placed || !more
 	if g.process != nil {
-		return g.process.store(src, g.offset(addr), !more)
+		return v.copier.write(g.process, src, g.offset(addr), !more)
 	}
 	store(g.direct[addr-g.iova:], src, !more)
 	return true
@@ -180,19 +190,4 @@ func (g *grant) place(run []wire.Packet, addr uint64) (n int, next uint64) {
 		at += uint64(len(p.Payload))
 	}
 	return n, g.iova + at
-}
-
-// placeInProcess writes, with one system call and one more for a tail, the first packets of a run
-// that belong to one message and fit the grant. It returns their number, or 0, and the address after the last.
-func (c *Copier) placeInProcess(g *grant, run []wire.Packet, addr uint64) (packets int, next uint64) {
-	c.gathered = c.gathered[:0]
-	last := false
-	for !last && packets < len(run) && g.contains(addr, uint64(len(c.gathered)+len(run[packets].Payload))) {
-		c.gathered, last = append(c.gathered, run[packets].Payload...), run[packets].Opcode.Is(wire.Last)
-		packets++
-	}
-	if !g.process.store(c.gathered, g.offset(addr), last) {
-		return 0, 0
-	}
-	return packets, addr + uint64(len(c.gathered))
 }

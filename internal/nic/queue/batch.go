@@ -13,14 +13,18 @@ type Batch struct {
 	completions []completion
 	events      []event // They must not overtake the completions before them.
 
+	// TakeDelivery, if it is set, gives the abi.CQEntry.Delivery of the receive that is completing.
+	TakeDelivery func() uint64
+
 	// Overruns counts the completions that found their CQ full.
 	Overruns uint64
 }
 
 type completion struct {
 	transport.Completion
-	cq   *CQ
-	pair *Pair
+	cq       *CQ
+	pair     *Pair
+	delivery uint64
 }
 
 type event struct {

@@ -105,7 +105,7 @@ func (c *CQ) add(batch []completion, now transport.Time) int {
 	for i := range batch[:n] {
 		from, to := &batch[i].Completion, abi.At[abi.CQEntry](c.ring.Slot(c.tail))
 		to.ID, to.Time, to.Length, to.Imm, to.QPN, to.SrcQP = from.ID, int64(now), from.Length, from.Imm, from.QPN, from.SrcQP
-		to.Status, to.Cause, to.Op, to.Flags = from.Status, from.Cause, from.Op, from.Flags
+		to.Status, to.Cause, to.Op, to.Flags, to.Delivery = from.Status, from.Cause, from.Op, from.Flags, batch[i].delivery
 		if from.Status != ib.StatusSuccess || from.Flags&ib.WithSolicited != 0 {
 			threshold = abi.ArmedSolicited
 		}

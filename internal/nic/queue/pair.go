@@ -57,7 +57,7 @@ func (b *Batch) NewPair(c PairConfig) *Pair {
 func (p *Pair) Equip(c *transport.Config) {
 	c.Observer, c.Shared = p, p.recv.srq != nil
 	if p.send.cq != nil {
-		c.Send = &p.send
+		c.Send, p.send.memory = &p.send, c.Memory
 	}
 	if p.recv.cq != nil {
 		c.Recv = &p.recv
@@ -98,8 +98,8 @@ func (p *Pair) touch() {
 	}
 }
 
-func (p *Pair) complete(cq *CQ, c *transport.Completion) {
-	p.batch.completions = append(p.batch.completions, completion{*c, cq, p})
+func (p *Pair) complete(cq *CQ, c *transport.Completion, delivery uint64) {
+	p.batch.completions = append(p.batch.completions, completion{*c, cq, p, delivery})
 }
 
 // StateChanged implements [transport.Observer].

@@ -85,6 +85,7 @@ type sendQueue struct {
 	pair      *Pair
 	cq        *CQ
 	maxInline uint32
+	memory    transport.Memory
 	route     func(abi.Handle) bool // Nil unless it is for datagrams.
 }
 
@@ -112,6 +113,10 @@ func (q *sendQueue) Next(r *transport.SendRequest) bool {
 	default:
 		ok = n <= q.maxInline
 		r.SGEs, r.Inline = r.SGEs[:0], append(r.Inline[:0], rest[:min(n, q.maxInline)]...)
+		if r.Flags&abi.SendCopied != 0 && !q.memory.Allows(e.Region, r.Operand, n, 0) {
+			// Without the client's copy, it fails when and as it should.
+			r.Flags, r.SGEs = r.Flags&^ib.SendInline, append(r.SGEs, ib.SGE{Addr: r.Operand, Length: n, Key: e.Region})
+		}
 	}
 	switch {
 	case q.route != nil:
@@ -128,7 +133,7 @@ func (q *sendQueue) Retire(n int, c *transport.Completion) {
 	q.freed += uint32(n)
 	q.pair.touch()
 	if c != nil {
-		q.pair.complete(q.cq, c)
+		q.pair.complete(q.cq, c, 0)
 	}
 }
 
@@ -149,7 +154,13 @@ func (q *receiveQueue) Next(r *transport.ReceiveRequest) bool {
 	return !q.spent(q.pair) && q.nextReceive(r)
 }
 
-func (q *receiveQueue) Complete(c *transport.Completion) { q.pair.complete(q.cq, c) }
+func (q *receiveQueue) Complete(c *transport.Completion) {
+	delivery := uint64(0)
+	if take := q.pair.batch.TakeDelivery; take != nil {
+		delivery = take()
+	}
+	q.pair.complete(q.cq, c, delivery)
+}
 
 // MaxTakes is how many entries a queue may give anew in one batch, which is more than its frames can need.
 // Requests that are flushed or send nothing would otherwise keep a shard for seconds.

@@ -183,6 +183,8 @@
 #define RXED_REPORT_QPS 1
 #define RXED_REPORT_STATS 2
 
+#define RXED_SEND_COPIED 128
+
 #define RXED_ARMED_ANY 2
 #define RXED_ARMED_SOLICITED 1
 #define RXED_CM_ACCEPT_DATA 196
@@ -194,9 +196,17 @@
 #define RXED_CM_REJECT_DATA 148
 #define RXED_CQ_ENTRY_SIZE 64
 #define RXED_CAPTURE_HEADER_SIZE 16
+#define RXED_CLIENT_DELIVERS 1
+#define RXED_DELIVERY_HEADER_SIZE 128
+#define RXED_DELIVERY_LOG_SIZE 262144
+#define RXED_DELIVERY_MEMORY_SIZE 278656
+#define RXED_DELIVERY_SIZE 16
+#define RXED_DEVICE_DELIVERS 2
 #define RXED_DOORBELL_SIZE 8384
 #define RXED_FAULT_SCALE 1000000
+#define RXED_FEATURE_COPIES 1
 #define RXED_MAX_CQ_DEPTH 4194304
+#define RXED_MAX_DELIVERY 16384
 #define RXED_MAX_DESCRIPTORS 67
 #define RXED_MAX_GIDS 64
 #define RXED_MAX_GROUP_MEMBERS 256
@@ -446,7 +456,9 @@ struct rxed_cq_entry {
 	uint8_t cause;
 	uint8_t op;
 	uint8_t flags;
-	uint8_t padding36[28];
+	uint8_t padding36[4];
+	uint64_t delivery;
+	uint8_t padding48[16];
 };
 _Static_assert(offsetof(struct rxed_cq_entry, id) == 0, "as in Go");
 _Static_assert(offsetof(struct rxed_cq_entry, time) == 8, "as in Go");
@@ -458,6 +470,7 @@ _Static_assert(offsetof(struct rxed_cq_entry, status) == 32, "as in Go");
 _Static_assert(offsetof(struct rxed_cq_entry, cause) == 33, "as in Go");
 _Static_assert(offsetof(struct rxed_cq_entry, op) == 34, "as in Go");
 _Static_assert(offsetof(struct rxed_cq_entry, flags) == 35, "as in Go");
+_Static_assert(offsetof(struct rxed_cq_entry, delivery) == 40, "as in Go");
 _Static_assert(sizeof(struct rxed_cq_entry) == 64, "as in Go");
 
 struct rxed_cq_request {
@@ -483,6 +496,24 @@ _Static_assert(offsetof(struct rxed_capture_header, time) == 0, "as in Go");
 _Static_assert(offsetof(struct rxed_capture_header, length) == 8, "as in Go");
 _Static_assert(offsetof(struct rxed_capture_header, missed) == 12, "as in Go");
 _Static_assert(sizeof(struct rxed_capture_header) == 16, "as in Go");
+
+struct rxed_delivery {
+	uint64_t addr;
+	uint64_t length;
+};
+_Static_assert(offsetof(struct rxed_delivery, addr) == 0, "as in Go");
+_Static_assert(offsetof(struct rxed_delivery, length) == 8, "as in Go");
+_Static_assert(sizeof(struct rxed_delivery) == 16, "as in Go");
+
+struct rxed_delivery_header {
+	_Atomic uint64_t tail;
+	uint8_t padding8[56];
+	_Atomic uint64_t head;
+	uint8_t padding72[56];
+};
+_Static_assert(offsetof(struct rxed_delivery_header, tail) == 0, "as in Go");
+_Static_assert(offsetof(struct rxed_delivery_header, head) == 64, "as in Go");
+_Static_assert(sizeof(struct rxed_delivery_header) == 128, "as in Go");
 
 struct rxed_gid_entry {
 	uint8_t gid[16];
@@ -553,9 +584,12 @@ _Static_assert(sizeof(struct rxed_event) == 8, "as in Go");
 
 struct rxed_fail_request {
 	uint32_t qpn;
+	bool undelivered;
+	uint8_t padding5[3];
 };
 _Static_assert(offsetof(struct rxed_fail_request, qpn) == 0, "as in Go");
-_Static_assert(sizeof(struct rxed_fail_request) == 4, "as in Go");
+_Static_assert(offsetof(struct rxed_fail_request, undelivered) == 4, "as in Go");
+_Static_assert(sizeof(struct rxed_fail_request) == 8, "as in Go");
 
 struct rxed_faults {
 	uint64_t seed;
@@ -571,6 +605,14 @@ _Static_assert(offsetof(struct rxed_faults, loss) == 16, "as in Go");
 _Static_assert(offsetof(struct rxed_faults, duplicate) == 20, "as in Go");
 _Static_assert(offsetof(struct rxed_faults, reorder) == 24, "as in Go");
 _Static_assert(sizeof(struct rxed_faults) == 32, "as in Go");
+
+struct rxed_guard_request {
+	uint64_t addr;
+	uint64_t value;
+};
+_Static_assert(offsetof(struct rxed_guard_request, addr) == 0, "as in Go");
+_Static_assert(offsetof(struct rxed_guard_request, value) == 8, "as in Go");
+_Static_assert(sizeof(struct rxed_guard_request) == 16, "as in Go");
 
 struct rxed_hello_reply {
 	uint32_t devices;
@@ -701,9 +743,18 @@ _Static_assert(sizeof(struct rxed_open_qp_request) == 8, "as in Go");
 
 struct rxed_open_reply {
 	uint32_t workers;
+	uint32_t features;
 };
 _Static_assert(offsetof(struct rxed_open_reply, workers) == 0, "as in Go");
-_Static_assert(sizeof(struct rxed_open_reply) == 4, "as in Go");
+_Static_assert(offsetof(struct rxed_open_reply, features) == 4, "as in Go");
+_Static_assert(sizeof(struct rxed_open_reply) == 8, "as in Go");
+
+struct rxed_pause_request {
+	bool paused;
+	uint8_t padding1[3];
+};
+_Static_assert(offsetof(struct rxed_pause_request, paused) == 0, "as in Go");
+_Static_assert(sizeof(struct rxed_pause_request) == 4, "as in Go");
 
 struct rxed_ring_layout {
 	uint32_t offset;
@@ -1121,6 +1172,21 @@ static inline int rxed_attach_multicast(struct rxed_conn *conn, const struct rxe
 static inline int rxed_detach_multicast(struct rxed_conn *conn, const struct rxed_multicast_request *request, struct rxed_fds *fds)
 {
 	return rxed_call(conn, 25, request, sizeof *request, NULL, 0, fds);
+}
+
+static inline int rxed_offer_guard(struct rxed_conn *conn, const struct rxed_guard_request *request, struct rxed_fds *fds)
+{
+	return rxed_call(conn, 30, request, sizeof *request, NULL, 0, fds);
+}
+
+static inline int rxed_open_deliveries(struct rxed_conn *conn, struct rxed_fds *fds)
+{
+	return rxed_call(conn, 31, NULL, 0, NULL, 0, fds);
+}
+
+static inline int rxed_pause(struct rxed_conn *conn, const struct rxed_pause_request *request, struct rxed_fds *fds)
+{
+	return rxed_call(conn, 32, request, sizeof *request, NULL, 0, fds);
 }
 
 static inline int rxed_capture(struct rxed_conn *conn, struct rxed_object *reply, struct rxed_fds *fds)

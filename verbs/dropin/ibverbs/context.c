@@ -50,7 +50,7 @@ static void configure(struct rxed_conn *conn)
 static int attach(struct context *context, uint32_t index)
 {
 	int fds[RXED_MAX_DESCRIPTORS];
-	struct rxed_open_reply reply;
+	struct rxed_open_reply reply = {0};
 	int error = rxed_open(&context->conn, &(struct rxed_device_request){index}, &reply,
 	                      &(struct rxed_fds){.receive = fds, .room = RXED_MAX_DESCRIPTORS});
 	if (error)
@@ -58,6 +58,7 @@ static int attach(struct context *context, uint32_t index)
 	error = open_doorbells(&context->doorbells, reply.workers, fds + 1);
 	if (error)
 		close(fds[0]);
+	context->features = reply.features;
 	context->verbs.context.async_fd = fds[0];
 	context->verbs.context.cmd_fd = context->conn.fd;
 	return error;
@@ -69,7 +70,11 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 	struct context *context = malloc(sizeof *context);
 	if (!context)
 		return NULL;
-	*context = (struct context){.verbs = operations, .users = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
+	*context = (struct context){.verbs = operations,
+	                            .users = 1,
+	                            .deliveries.lock = PTHREAD_MUTEX_INITIALIZER,
+	                            .regions.lock = PTHREAD_MUTEX_INITIALIZER,
+	                            .lock = PTHREAD_MUTEX_INITIALIZER};
 	context->verbs.context.device = device;
 	context->verbs.context.num_comp_vectors = sysconf(_SC_NPROCESSORS_ONLN); // They are all alike.
 	if (rxed_connect(&context->conn, &devices))
@@ -80,6 +85,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 		rxed_disconnect(&context->conn);
 		return fail(error, context);
 	}
+	attach_early(context);
 	pthread_mutex_lock(&contexts_lock);
 	LIST_INSERT_HEAD(&contexts, context, open);
 	pthread_mutex_unlock(&contexts_lock);
@@ -96,6 +102,8 @@ void release_context(struct context *context)
 	if (--context->users)
 		return;
 	tdestroy(context->sources, leave_to_program);
+	if (!context->conn.inherited)
+		tdestroy(context->regions.spans, leave_to_program);
 	free(context);
 }
 
@@ -107,6 +115,7 @@ int ibv_close_device(struct ibv_context *verbs)
 	pthread_mutex_unlock(&contexts_lock);
 	context->fatal_reported = true; // The end of the events is no news now.
 	rxed_disconnect(&context->conn);
+	close_deliveries(context);
 	close_doorbells(&context->doorbells);
 	if (verbs->async_fd >= 0)
 		close(verbs->async_fd);
@@ -129,20 +138,34 @@ bool daemon_is_gone(struct context *context)
 	return context->conn.lost;
 }
 
+// A fork locks the memory for as long as it copies the page tables. The workers keep away from it meanwhile,
+// so that their other clients need not wait.
+static void pause_device(struct context *context, bool paused)
+{
+	int error = errno;
+	if (context->sped_up && context->features & RXED_FEATURE_COPIES && !context->conn.lost)
+		rxed_pause(&context->conn, &(struct rxed_pause_request){.paused = paused}, NULL);
+	errno = error;
+}
+
 // The child needs each context's lists whole, to take the objects that it frees out of them.
 static void before_fork(void)
 {
 	struct context *context;
 	pthread_mutex_lock(&contexts_lock);
-	LIST_FOREACH (context, &contexts, open)
+	LIST_FOREACH (context, &contexts, open) {
 		pthread_mutex_lock(&context->lock);
+		pause_device(context, true);
+	}
 }
 
 static void after_fork(void)
 {
 	struct context *context;
-	LIST_FOREACH (context, &contexts, open)
+	LIST_FOREACH (context, &contexts, open) {
+		pause_device(context, false);
 		pthread_mutex_unlock(&context->lock);
+	}
 	pthread_mutex_unlock(&contexts_lock);
 }
 

@@ -29,6 +29,7 @@ int destroy_source(struct ibv_context *verbs, struct event_source *source, uint3
 		return rxed_refuse(ENOENT, "the object's handle has been overwritten; look for a stray write");
 	if (rxed_release(&context->conn, source->handle))
 		return errno;
+	deliver_all(context);
 	int cancellation;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
 	pthread_mutex_lock(&context->lock);

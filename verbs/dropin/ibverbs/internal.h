@@ -31,6 +31,33 @@ struct doorbells {
 	_Atomic uint32_t cpu; // What the bells say.
 };
 
+struct mapping {
+	void *start;
+	size_t size;
+};
+
+// The delivery log.
+struct deliveries {
+	_Atomic uint64_t done; // How far it has been carried out without a fault.
+	pthread_mutex_t lock;  // Guards the rest.
+	struct mapping mapping;
+	void *unmapped; // A search tree of the ends of records whose buffer was not there.
+};
+
+// Where the bytes of a key are.
+struct span {
+	uint32_t key;
+	char *start;
+	uint64_t iova, length;
+};
+
+// The regions, for the sends that are copied here. A fork leaves the child's as it is.
+struct regions {
+	_Atomic uint64_t changes;
+	pthread_mutex_t lock;
+	void *spans; // A search tree of struct span.
+};
+
 struct context {
 	struct verbs_context verbs;
 	struct rxed_conn conn;
@@ -38,12 +65,16 @@ struct context {
 	LIST_ENTRY(context) open;
 	atomic_bool fatal_reported;
 	atomic_int users; // The program until it closes the device, and threads that wait for events.
+	uint32_t features;  // The daemon's.
+	atomic_bool copies; // Small messages are copied here.
+	struct deliveries deliveries;
+	struct regions regions;
 
 	pthread_mutex_t lock; // Guards the rest.
 	void *sources;        // A search tree of struct event_source.
 	LIST_HEAD(, mr) on_demand;
 	LIST_HEAD(, qp) datagram_qps;
-	bool memory_attached;
+	bool memory_attached, sped_up;
 };
 
 // A ring that the client posts to.
@@ -53,11 +84,6 @@ struct work_queue {
 	uint32_t tail;
 	uint32_t head; // The device's, as last seen.
 	uint32_t max_sge;
-};
-
-struct mapping {
-	void *start;
-	size_t size;
 };
 
 // What a CQ, a QP or an SRQ needs for its events to find it, and to outlive them.
@@ -103,6 +129,16 @@ struct batch {
 	int error;
 };
 
+// A send queue's part in copying small messages.
+struct send_copier {
+	uint32_t limit; // What a slot has room for.
+	// A fenced request, and so every one behind it, must see what earlier READs bring.
+	bool fenced;
+	uint32_t fence_end;
+	struct span recent; // The last that was looked up,
+	uint64_t changes;   // and when.
+};
+
 struct qp {
 	union {
 		struct ibv_qp verbs;
@@ -116,7 +152,8 @@ struct qp {
 	struct mapping mapping;
 	struct work_queue send, recv;
 	LIST_ENTRY(qp) datagram_qps;
-	struct batch batch; // The send queue's lock guards it.
+	struct batch batch; // The send queue's lock guards it, and the copier.
+	struct send_copier copier;
 };
 
 struct srq {
@@ -193,6 +230,10 @@ static inline int64_t nanoseconds(clockid_t clock)
 int path_from_attr(struct rxed_path *path, const struct ibv_ah_attr *attr);
 struct ibv_ah_attr attr_from_path(const struct rxed_path *path);
 
+// attach.c
+int attach_memory(struct context *context);
+void attach_early(struct context *context);
+
 // backlog.c
 bool backlog_push(struct backlog *backlog, struct rxed_cq_entry completion);
 struct rxed_cq_entry backlog_pop(struct backlog *backlog);
@@ -205,6 +246,12 @@ bool daemon_is_gone(struct context *context);
 
 // cq.c
 struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr);
+
+// deliver.c
+void open_deliveries(struct context *context);
+void close_deliveries(struct context *context);
+void deliver_all(struct context *context);
+void deliver(struct context *context, struct rxed_cq_entry *entry);
 
 // discard.c
 void discard_completions(const struct ibv_qp *qp);
@@ -219,6 +266,10 @@ bool give_way(struct doorbells *doorbells);
 int add_source(struct ibv_context *context, struct event_source *source, uint32_t handle, void *object);
 int destroy_source(struct ibv_context *context, struct event_source *source, uint32_t handle);
 
+// fault.c
+int catch_faults(void);
+bool try_copy(void *to, const void *from, size_t size, const void *theirs);
+
 // linger.c
 void watch_datagrams(struct qp *qp);
 void unwatch_datagrams(struct qp *qp);
@@ -226,6 +277,7 @@ void linger_on_qp(struct qp *qp);
 void linger_on_datagrams(struct ibv_context *context);
 
 // mr.c
+struct span find_span(struct context *context, uint32_t key);
 int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags, struct ibv_sge *list,
               uint32_t count);
 
@@ -251,6 +303,7 @@ int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **ba
 int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 int begin_send(struct qp *qp, uint32_t earlier, struct rxed_send_entry **entry);
+void note_fence(struct qp *qp, uint32_t earlier, unsigned int flags);
 int put_sges(struct qp *qp, struct rxed_send_entry *entry, const struct ibv_sge *list, size_t count);
 int append_inline(struct qp *qp, struct rxed_send_entry *entry, const void *data, size_t size);
 int put_bind(struct qp *qp, struct rxed_send_entry *entry, const struct ibv_mw *mw, uint32_t rkey,
@@ -275,6 +328,7 @@ enum ibv_mtu mtu_from_bytes(uint32_t bytes);
 size_t ring_end(const struct rxed_ring_layout *layout);
 struct ring ring_in(const struct mapping *mapping, const struct rxed_ring_layout *layout);
 int map_shared(struct mapping *mapping, int fd, size_t size);
+int make_shared(struct mapping *mapping, int *fd, size_t size);
 void unmap_shared(struct mapping *mapping);
 int map_ring(struct mapping *mapping, struct ring *ring, int fd, const struct rxed_ring_layout *layout);
 typedef int resize_call(struct rxed_conn *, const struct rxed_resize_request *, struct rxed_queue_reply *,

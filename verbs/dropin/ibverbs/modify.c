@@ -64,8 +64,10 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 		return errno;
 	if (mask & IBV_QP_STATE)
 		qp->state = attr->qp_state;
-	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET)
+	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET) {
+		deliver_all(context_of(qp->context));
 		discard_completions(qp);
+	}
 	return 0;
 }
 

@@ -1,6 +1,6 @@
-// Memory regions. The daemon reaches them through this process's /proc/self/mem, so any memory
+// Memory regions. The daemon reaches them by their addresses in this process, so any memory
 // will do, and paging on demand only means leaving out the check and the faults at registration.
-#include <fcntl.h>
+#include <search.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -18,29 +18,8 @@ struct mr {
 	uint64_t iova;
 	unsigned int access;
 	LIST_ENTRY(mr) on_demand;
+	struct span span;
 };
-
-// Gives the daemon its way into this process's memory, the first time.
-static int attach_memory(struct context *context)
-{
-	int error = 0, cancellation;
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-	pthread_mutex_lock(&context->lock);
-	if (!context->memory_attached) {
-		int fd = open("/proc/self/mem", O_RDWR | O_CLOEXEC);
-		if (fd < 0) {
-			error = rxed_refuse(errno,
-			                    "cannot open /proc/self/mem; mount /proc, and make the process dumpable");
-		} else {
-			error = rxed_attach_memory(&context->conn, SEND_FD(&fd));
-			close(fd);
-		}
-		context->memory_attached = !error;
-	}
-	pthread_mutex_unlock(&context->lock);
-	pthread_setcancelstate(cancellation, NULL);
-	return error;
-}
 
 // Brings pages in, which also checks their protection: the daemon's way in would write through
 // a read-only page. Before Linux 5.14 all that can be checked is that they are mapped.
@@ -74,18 +53,47 @@ static int prepare(const struct mr *mr, struct rxed_mr_request *request)
 	return prefault(request->addr, request->length, mr->access & IBV_ACCESS_LOCAL_WRITE);
 }
 
-// Replaces a region's properties, and keeps the list of those that are paged on demand.
+static int by_key(const void *a, const void *b)
+{
+	uint32_t x = ((const struct span *)a)->key, y = ((const struct span *)b)->key;
+	return (x > y) - (x < y);
+}
+
+// Returns the span of a key, which is empty if it has none.
+struct span find_span(struct context *context, uint32_t key)
+{
+	struct span span = {.key = key};
+	pthread_mutex_lock(&context->regions.lock);
+	struct span **node = tfind(&span, &context->regions.spans, by_key);
+	if (node)
+		span = **node;
+	pthread_mutex_unlock(&context->regions.lock);
+	return span;
+}
+
+// Replaces a region's properties, and keeps the spans and the list of regions that are paged on demand.
+// A region that is going has no key. One that finds no room among the spans is left to the daemon's copies.
 static void update(struct mr *mr, const struct mr *next)
 {
 	struct context *context = context_of(next->verbs.context);
+	struct regions *regions = &context->regions;
+	bool has_spans = !context->conn.inherited;
 	pthread_mutex_lock(&context->lock);
+	lock_queue(next->verbs.context, &regions->lock);
 	if (mr->access & IBV_ACCESS_ON_DEMAND)
 		LIST_REMOVE(mr, on_demand);
+	if (has_spans)
+		tdelete(&mr->span, &regions->spans, by_key);
 	*mr = *next;
 	if (mr->access & IBV_ACCESS_LOCAL_WRITE && mr->verbs.addr) // An implicit region has no address.
 		may_be_written(mr->verbs.addr, mr->verbs.length);
+	mr->span = (struct span){mr->verbs.lkey, mr->verbs.addr, mr->iova, mr->verbs.length};
+	if (has_spans && mr->span.key)
+		tsearch(&mr->span, &regions->spans, by_key);
 	if (mr->access & IBV_ACCESS_ON_DEMAND)
 		LIST_INSERT_HEAD(&context->on_demand, mr, on_demand);
+	regions->changes++;
+	unlock_queue(next->verbs.context, &regions->lock);
 	pthread_mutex_unlock(&context->lock);
 }
 
@@ -143,6 +151,7 @@ int ibv_rereg_mr(struct ibv_mr *verbs, int flags, struct ibv_pd *pd, void *addr,
 		return IBV_REREG_MR_ERR_CMD;
 	wanted.verbs.lkey = wanted.verbs.rkey = reply.key;
 	update(mr, &wanted);
+	deliver_all(context_of(verbs->context));
 	return 0;
 }
 
@@ -150,7 +159,8 @@ int ibv_dereg_mr(struct ibv_mr *verbs)
 {
 	if (rxed_release(conn_of(verbs->context), verbs->handle))
 		return errno;
-	update((struct mr *)verbs, &(struct mr){.verbs = *verbs});
+	deliver_all(context_of(verbs->context));
+	update((struct mr *)verbs, &(struct mr){.verbs.context = verbs->context});
 	free(verbs);
 	return 0;
 }

@@ -12,10 +12,15 @@ static uint32_t waiting(const struct cq *cq)
 	return cq->backlog.count + (cq->tail - cq->head);
 }
 
-// Takes the oldest of those that wait.
+// Takes the oldest of those that wait, and puts its data in place.
 static struct rxed_cq_entry take(struct cq *cq)
 {
-	return cq->backlog.count ? backlog_pop(&cq->backlog) : load_completion(&cq->ring, cq->head++);
+	struct context *context = context_of(cq->verbs.context);
+	struct rxed_cq_entry entry =
+		cq->backlog.count ? backlog_pop(&cq->backlog) : load_completion(&cq->ring, cq->head++);
+	if (entry.delivery > atomic_load_explicit(&context->deliveries.done, memory_order_acquire))
+		deliver(context, &entry);
+	return entry;
 }
 
 // Gives the device the slots of the completions that are gone. It is denied one for each completion in the

@@ -42,10 +42,54 @@ int begin_send(struct qp *qp, uint32_t earlier, struct rxed_send_entry **entry)
 	return 0;
 }
 
+// Follows begin_send, with the request's flags.
+void note_fence(struct qp *qp, uint32_t earlier, unsigned int flags)
+{
+	if (flags & IBV_SEND_FENCE) {
+		qp->copier.fenced = true;
+		qp->copier.fence_end = qp->send.tail + earlier + 1;
+	}
+}
+
+static bool carries_data(enum ibv_wr_opcode op)
+{
+	return op == IBV_WR_RDMA_WRITE || op == IBV_WR_SEND || op == IBV_WR_RDMA_WRITE_WITH_IMM ||
+	       op == IBV_WR_SEND_WITH_IMM || op == IBV_WR_SEND_WITH_INV;
+}
+
+// Copies a small message into its slot, which saves the daemon a system call, and reports whether it did.
+static bool copy_small(struct qp *qp, struct rxed_send_entry *entry, struct ibv_sge sge)
+{
+	struct context *context = context_of(qp->verbs.context);
+	struct send_copier *copier = &qp->copier;
+	if (sge.length - 1 >= copier->limit || !context->copies || !carries_data(entry->op))
+		return false;
+	copier->fenced = copier->fenced && (int32_t)(load_head(&qp->send.ring) - copier->fence_end) < 0;
+	uint64_t changes = context->regions.changes;
+	if (sge.lkey != copier->recent.key || changes != copier->changes) {
+		copier->recent = find_span(context, sge.lkey);
+		copier->changes = changes;
+	}
+	uint64_t offset = sge.addr - copier->recent.iova, length = copier->recent.length;
+	if (copier->fenced || offset > length || sge.length > length - offset)
+		return false;
+	const void *data = (void *)((uintptr_t)copier->recent.start + offset);
+	if (!data || !try_copy(entry + 1, data, sge.length, data))
+		return false;
+	entry->flags |= IBV_SEND_INLINE | RXED_SEND_COPIED;
+	entry->count = sge.length;
+	entry->operand = sge.addr;
+	entry->region = sge.lkey;
+	return true;
+}
+
 int put_sges(struct qp *qp, struct rxed_send_entry *entry, const struct ibv_sge *list, size_t count)
 {
 	if (count > qp->send.max_sge)
 		return rxed_refuse(EINVAL, "the request has more elements than max_send_sge; create the QP with more");
+	entry->flags &= ~(IBV_SEND_INLINE | RXED_SEND_COPIED);
+	if (count == 1 && copy_small(qp, entry, list[0]))
+		return 0;
 	entry->count = count;
 	copy_sges(entry + 1, list, count);
 	return 0;
@@ -53,7 +97,7 @@ int put_sges(struct qp *qp, struct rxed_send_entry *entry, const struct ibv_sge 
 
 int append_inline(struct qp *qp, struct rxed_send_entry *entry, const void *data, size_t size)
 {
-	if (size > qp->cap.max_inline_data - entry->count)
+	if (entry->count + size > qp->cap.max_inline_data || size > qp->cap.max_inline_data)
 		return rxed_refuse(EINVAL, "the request has more bytes than max_inline_data; create the QP with more");
 	if (size)
 		memcpy((char *)(entry + 1) + entry->count, data, size);
@@ -156,6 +200,7 @@ int post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ibv_send_wr *
 	lock_queue(verbs->context, &qp->send.lock);
 	for (; wr; wr = wr->next, count++) {
 		struct rxed_send_entry *entry = NULL;
+		note_fence(qp, count, wr->send_flags);
 		if ((error = begin_send(qp, count, &entry)) || (error = put_send(qp, entry, wr))) {
 			*bad_wr = wr;
 			break;

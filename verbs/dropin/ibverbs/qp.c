@@ -3,6 +3,8 @@
 
 // A slot has room for this much inline data whatever a program asks for.
 #define MIN_INLINE 64
+// And for this much of a region, which the library copies there itself.
+#define MIN_COPIED 256
 
 static int check_extensions(const struct ibv_qp_init_attr_ex *attr)
 {
@@ -32,6 +34,8 @@ static struct qp *new_qp(struct ibv_context *context, const struct ibv_qp_init_a
 	qp->signal_all = attr->sq_sig_all;
 	qp->cap.max_send_sge = qp->send.max_sge = larger(attr->cap.max_send_sge, 1);
 	qp->cap.max_inline_data = larger(attr->cap.max_inline_data, MIN_INLINE);
+	bool may_copy = context_of(context)->features & RXED_FEATURE_COPIES;
+	qp->copier.limit = larger(qp->cap.max_inline_data, may_copy ? MIN_COPIED : 0);
 	if (attr->qp_type == IBV_QPT_XRC_SEND)
 		return qp;
 
@@ -55,7 +59,7 @@ static struct rxed_qp_request describe(const struct qp *qp, const struct ibv_qp_
 	                                .recv_depth = attr->cap.max_recv_wr,
 	                                .send_sge = qp->cap.max_send_sge,
 	                                .recv_sge = qp->cap.max_recv_sge,
-	                                .inline_size = qp->cap.max_inline_data,
+	                                .inline_size = qp->copier.limit,
 	                                .type = smaller(attr->qp_type, UINT8_MAX),
 	                                .signal_all = qp->signal_all};
 }

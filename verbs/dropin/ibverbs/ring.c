@@ -62,13 +62,9 @@ int map_ring(struct mapping *mapping, struct ring *ring, int fd, const struct rx
 	return error;
 }
 
-// Makes and maps the memory of a resized ring. It leaves that to the daemon if the size would raise SIGXFSZ.
-static int make_ring(struct mapping *mapping, int *fd, uint32_t depth, uint32_t stride)
+// Makes and maps memory for the daemon to share. It makes none, without an error, if the size would raise SIGXFSZ.
+int make_shared(struct mapping *mapping, int *fd, size_t size)
 {
-	struct rxed_ring_layout layout = {.slots = 1, .stride = stride};
-	while (layout.slots < depth)
-		layout.slots *= 2;
-	size_t size = ring_end(&layout);
 	struct rlimit limit;
 	if (!getrlimit(RLIMIT_FSIZE, &limit) && size > limit.rlim_cur)
 		return 0;
@@ -76,6 +72,15 @@ static int make_ring(struct mapping *mapping, int *fd, uint32_t depth, uint32_t 
 	if (*fd < 0 || ftruncate(*fd, size) || fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK) || map(mapping, *fd, size))
 		return rxed_refuse(errno, "cannot make the new ring; raise the limit on open files or on address space");
 	return 0;
+}
+
+// If this makes no ring, the daemon does.
+static int make_ring(struct mapping *mapping, int *fd, uint32_t depth, uint32_t stride)
+{
+	struct rxed_ring_layout layout = {.slots = 1, .stride = stride};
+	while (layout.slots < depth)
+		layout.slots *= 2;
+	return make_shared(mapping, fd, ring_end(&layout));
 }
 
 // Moves a locked CQ or SRQ to a new ring. That is mapped before the device is asked, so a failure changes nothing.
