@@ -8,7 +8,7 @@ RELEASE ?= $(shell tail -n 1 internal/test/compat/releases.txt)
 .PHONY: bench bench-release bench-programs
 
 bench-programs: build bin/wirelimit
-	scripts/setup ucx-utils iperf3 sockperf
+	scripts/setup ucx-utils iperf3 sockperf perftest openmpi-bin libopenmpi-dev
 	go test -c -o bin/embedded.test ./verbs/embedded
 	go build -o bin/ ./bench/compare ./internal/test/streambench
 

@@ -52,7 +52,7 @@ func (r *rig) start(h *host, command []string) (p *process, err error) {
 var unpinned = &host{cpu: -1}
 
 func (h *host) cpus() []int {
-	if h == unpinned {
+	if h.cpu == unpinned.cpu {
 		return nil
 	}
 	return []int{h.cpu}

@@ -36,6 +36,7 @@ const (
 // sections returns all that is measured. Its probes have state, so each run needs its own.
 func sections() []section {
 	return []section{
+		programSection(), privateSection(), mpiSection(),
 		trainSection(), otherWireSection(), adverseTrainSection(), streamSection(),
 		bandwidthSection(), rateSection(), latencySection(), bandwidthBySize(), latencyBySize(), engineSection(),
 		localSection(), lossSection(), qpSection(), idleSection(), incastSection(), sharingSection(),
