@@ -35,6 +35,8 @@ func structures() map[string]reflect.Type {
 		MessageHeader
 		Event
 		CMEvent
+		DeliveryHeader
+		Delivery
 	}]())
 	delete(all, "")
 	for _, d := range Definitions {
@@ -65,6 +67,7 @@ func TestSizeConstants(t *testing.T) {
 	for name, size := range map[string]uintptr{
 		"RingHeader": RingHeaderSize, "SendEntry": SendEntrySize, "RecvEntry": RecvEntrySize, "CQEntry": CQEntrySize, "SGE": SGESize,
 		"WorkerStatus": WorkerStatusSize, "Doorbell": DoorbellSize, "MessageHeader": MessageHeaderSize,
+		"DeliveryHeader": DeliveryHeaderSize, "Delivery": DeliverySize,
 	} {
 		if got := all[name].Size(); got != size {
 			t.Errorf("%s has %d bytes, and its constant says %d", name, got, size)
@@ -96,8 +99,8 @@ func describe(s reflect.Type) string {
 	return text
 }
 
-// Clients are built against these layouts. Anything but a new field at the end of a message
-// needs a new Version.
+// Clients are built against these layouts. Anything but a new field at the end of a message, or
+// in the padding at the end of an entry, needs a new Version.
 func TestLayoutsOfVersion1(t *testing.T) {
 	if Version != 1 {
 		t.Fatal("record the layouts of the new version")
@@ -115,14 +118,17 @@ func TestLayoutsOfVersion1(t *testing.T) {
 
 const layouts = `
 AHRequest 28: PD@0 Path@4
-CQEntry 64: ID@0 Time@8 Length@16 Imm@20 QPN@24 SrcQP@28 Status@32 Cause@33 Op@34 Flags@35
+CQEntry 64: ID@0 Time@8 Length@16 Imm@20 QPN@24 SrcQP@28 Status@32 Cause@33 Op@34 Flags@35 Delivery@40
 CQRequest 8: Depth@0 Channel@4
+Delivery 16: Addr@0 Length@8
+DeliveryHeader 128: Tail@0 Head@64
 DeviceReply 1624: Name@0 Interface@32 GUID@64 Workers@72 MTU@76 Up@80 Loopback@81 GIDs@88
 DeviceRequest 4: Index@0
 Doorbell 8384: Top@0 CPU@8 Kicked@12 Parked@16 Middle@64 Leaves@192
 Empty 0:
 Event 8: Kind@0 Type@1 Cause@2 Handle@4
 GIDEntry 24: GID@0 Interface@16 VLAN@20
+GuardRequest 16: Addr@0 Value@8
 HelloReply 4: Devices@0
 HelloRequest 4: Version@0
 KeyReply 8: Handle@0 Key@4
@@ -133,8 +139,9 @@ ModifyRequest 72: QP@0 Mask@4 Attr@8
 MulticastRequest 20: QP@0 Group@4
 Object 4: Handle@0
 OpenQPRequest 8: XRCD@0 QPN@4
-OpenReply 4: Workers@0
+OpenReply 8: Workers@0 Features@4
 Path 24: Dest@0 FlowLabel@16 SourceIndex@20 HopLimit@21 TrafficClass@22 ServiceLevel@23
+PauseRequest 4: Paused@0
 QPAttr 64: Path@0 Access@24 MTU@28 DestQP@32 SendPSN@36 RecvPSN@40 QKey@44 PKeyIndex@48 Port@50 State@51 CurrentState@52 Timeout@53 RetryCount@54 RNRRetry@55 MinRNRTimer@56 MaxReads@57 MaxPeerReads@58 NotifyDrained@59 Draining@60 Cause@61
 QPReply 40: Handle@0 QPN@4 Worker@8 Doorbell@12 Send@16 Recv@28
 QPRequest 44: PD@0 SendCQ@4 RecvCQ@8 SRQ@12 XRCD@16 SendDepth@20 RecvDepth@24 SendSGE@28 RecvSGE@32 Inline@36 Type@40 SignalAll@41
