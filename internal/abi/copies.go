@@ -20,7 +20,7 @@ var (
 	Pause = define[PauseRequest, Empty](32, "Pause")
 )
 
-// FeatureCopies, in an OpenReply, says that the daemon has the calls above and knows SendCopied.
+// FeatureCopies in an OpenReply says that the daemon has the calls above and knows SendCopied.
 const FeatureCopies = 1
 
 // GuardRequest names a page that the client has mapped, writable, at a random address. The device starts
