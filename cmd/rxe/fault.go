@@ -95,7 +95,7 @@ func (c *chance) String() string {
 // Set insists on the sign, since 0.5 could mean a half or half a percent.
 func (c *chance) Set(text string) error {
 	number, signed := strings.CutSuffix(text, "%")
-	percent, err := strconv.ParseFloat(number, 64)
+	percent, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
 	if inRange := percent == 0 || signed && percent >= 100.0/abi.FaultScale && percent <= 100; err != nil || !inRange {
 		return errors.New("write 0, or a percentage from 0.0001% to 100% with its sign")
 	}

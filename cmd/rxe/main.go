@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rxed/rxed/internal/dial"
+	"github.com/rxed/rxed/internal/setting"
 	"github.com/rxed/rxed/internal/version"
 )
 
@@ -33,5 +34,5 @@ func command() *cobra.Command {
 	for _, build := range moreCommands {
 		root.AddCommand(build(socket))
 	}
-	return root
+	return setting.AsTyped(root)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/rxed/rxed/bench"
 	"github.com/rxed/rxed/internal/dial"
 	"github.com/rxed/rxed/internal/link/auto"
+	"github.com/rxed/rxed/internal/setting"
 )
 
 const maxSeconds = 1e9
@@ -58,6 +59,9 @@ func (o *options) define(f *pflag.FlagSet) {
 	f.Var(&o.link, "link", "of the embedded device: xdp, udp, or auto for xdp where it can be had")
 	f.BoolVar(&o.json, "json", false, "print one JSON object for each size")
 	f.BoolVar(&o.gigabits, "report_gbits", false, "print Gb/s instead of MiB/s")
+
+	setting.Sizes(f, "size", "mtu", "inline_size")
+	setting.Seconds(f, "duration")
 }
 
 // finish completes the configuration and checks it.

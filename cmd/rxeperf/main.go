@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rxed/rxed/bench"
+	"github.com/rxed/rxed/internal/setting"
 	"github.com/rxed/rxed/internal/version"
 	"github.com/rxed/rxed/verbs"
 	"github.com/rxed/rxed/verbs/embedded"
@@ -51,7 +52,7 @@ func command() *cobra.Command {
 		names = append(names, string(test))
 		root.AddCommand(testCommand(test))
 	}
-	return root
+	return setting.AsTyped(root)
 }
 
 func testCommand(test bench.Test) *cobra.Command {
