@@ -52,7 +52,7 @@ lint: $(LINT)
 	@files=$$(gofmt -l .) && test -z "$$files" || { echo "run gofmt -w on:" $$files; exit 1; }
 	go vet -tags compat,debian13 ./...
 	$(LINT) run --allow-parallel-runners --build-tags compat,debian13
-	shellcheck scripts/* .ci/run verbs/dropin/symbols/add verbs/dropin/symbols/exports deploy/postinst deploy/prerm internal/test/e2e/ops/testdata/sandbox
+	shellcheck scripts/* .ci/run verbs/dropin/symbols/add verbs/dropin/symbols/exports deploy/postinst deploy/prerm $(addprefix internal/test/e2e/ops/testdata/,sandbox container)
 
 # Needs clang, llvm and libbpf-dev. The results are committed.
 generate:
@@ -72,6 +72,8 @@ $(APIDIFF):
 	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
 
 include internal/test/soak/soak.mk
+
+include internal/test/e2e/nics/nics.mk
 
 include deploy/deploy.mk
 

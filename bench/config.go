@@ -175,7 +175,7 @@ func (c *Config) checkCombination() error {
 // checkLimits refuses settings that one device cannot run.
 func (c *Config) checkLimits(d *verbs.DeviceInfo) error {
 	if c.MTU > int(d.MTU) {
-		return fmt.Errorf("-m is %d but the link of %s carries %d at most; lower -m or raise the interface's MTU", c.MTU, d.Name, d.MTU)
+		return fmt.Errorf("-m is %d but the link of %s carries %d at most; lower -m, or see whether the interface's MTU or the kernel limits it (rxe doctor)", c.MTU, d.Name, d.MTU)
 	}
 	return cmp.Or(
 		within("-t", c.SendDepth, 1, d.MaxQueueDepth),

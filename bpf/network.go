@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 
-	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 )
 
@@ -21,11 +20,11 @@ const (
 )
 
 // toNetworks returns the contents of the map of allowed sources.
-func toNetworks(prefixes []netip.Prefix) ([]ebpf.MapKV, error) {
+func toNetworks(prefixes []netip.Prefix) (map[network]bool, error) {
 	if len(prefixes) > MaxNetworks {
 		return nil, fmt.Errorf("%w: %d source networks; merge them into at most %d", unix.EINVAL, len(prefixes), MaxNetworks)
 	}
-	entries := make([]ebpf.MapKV, len(prefixes))
+	entries := make(map[network]bool, len(prefixes))
 	for i, p := range prefixes {
 		if p = p.Masked(); !p.IsValid() {
 			return nil, fmt.Errorf("%w: source network %d is not valid; give an address and a prefix length", unix.EINVAL, i+1)
@@ -38,7 +37,44 @@ func toNetworks(prefixes []netip.Prefix) ([]ebpf.MapKV, error) {
 			key.Version = 4
 		}
 		copy(key.Address[:], p.Addr().AsSlice())
-		entries[i] = ebpf.MapKV{Key: key, Value: uint8(1)}
+		entries[key] = true
 	}
 	return entries, nil
+}
+
+// SetAllowed replaces the networks that the program takes packets from. With none it takes all. A source
+// that is allowed both before and after loses no packet.
+func (p *Program) SetAllowed(networks ...netip.Prefix) error {
+	next, err := toNetworks(networks)
+	if err == nil {
+		err = p.replaceAllowed(next)
+	}
+	if err != nil {
+		return fmt.Errorf("set the allowed sources: %w", err)
+	}
+	return nil
+}
+
+func (p *Program) replaceAllowed(next map[network]bool) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for key := range next {
+		if err := p.objects.Allowed.Put(key, uint8(1)); err != nil {
+			return err
+		}
+		p.allowed[key] = true
+	}
+	if err := p.objects.CheckSource.Set(uint32(min(len(next), 1))); err != nil {
+		return err
+	}
+	for key := range p.allowed {
+		if next[key] {
+			continue
+		}
+		if err := p.objects.Allowed.Delete(key); err != nil {
+			return err
+		}
+		delete(p.allowed, key)
+	}
+	return nil
 }

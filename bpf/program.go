@@ -34,14 +34,15 @@ const (
 )
 
 // A Program is one loaded copy of the XDP program, for one interface. Apart from the Attach
-// methods and Close, its methods may be called concurrently.
+// methods, Detach and Close, its methods may be called concurrently.
 type Program struct {
 	objects steerObjects
 	link    link.Link
 	workers int
 
-	mu    sync.Mutex
-	usual netip.Addr // The program's usual_address.
+	mu      sync.Mutex
+	usual   netip.Addr       // The program's usual_address.
+	allowed map[network]bool // The keys of its map of that name.
 }
 
 // Counters say what became of the frames that the program saw.
@@ -58,31 +59,33 @@ func Load(workers int, allowed ...netip.Prefix) (*Program, error) {
 	if workers < 1 || workers > MaxWorkers {
 		return nil, fmt.Errorf("load XDP program: %w: %d workers; use 1 to %d", unix.EINVAL, workers, MaxWorkers)
 	}
-	sources, err := toNetworks(allowed)
-	if err != nil {
+	if _, err := toNetworks(allowed); err != nil {
 		return nil, fmt.Errorf("load XDP program: %w", err)
 	}
 	// Only kernels before 5.11 charge maps to this limit. If it stays too low, loading fails.
 	_ = rlimit.RemoveMemlock()
 
-	p := &Program{workers: workers}
-	err = p.load(sources, true)
+	p := &Program{workers: workers, allowed: map[network]bool{}}
+	err := p.load(true)
 	if errors.Is(err, unix.EINVAL) { // Kernels before 5.18 know no multi-buffer programs.
-		err = p.load(sources, false)
+		err = p.load(false)
 	}
 	if errors.Is(err, unix.EPERM) {
 		return nil, fmt.Errorf("load XDP program: %w: run as root, or grant CAP_BPF and CAP_NET_ADMIN", unix.EPERM)
 	}
 	if errors.Is(err, unix.EACCES) { // Older verifiers let only the privileged compare pointers.
-		return nil, fmt.Errorf("load XDP program: %w; run as root, or grant CAP_PERFMON", err)
+		return nil, fmt.Errorf("load XDP program: %w: this kernel's verifier refuses it; run as root, or grant CAP_PERFMON", unix.EACCES)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("load XDP program: %w; it needs Linux 5.9 or later with CONFIG_XDP_SOCKETS", err)
 	}
+	if err := p.SetAllowed(allowed...); err != nil {
+		return nil, errors.Join(err, p.Close())
+	}
 	return p, nil
 }
 
-func (p *Program) load(sources []ebpf.MapKV, multiBuffer bool) error {
+func (p *Program) load(multiBuffer bool) error {
 	spec, err := loadSteer()
 	if err != nil {
 		return err
@@ -90,11 +93,7 @@ func (p *Program) load(sources []ebpf.MapKV, multiBuffer bool) error {
 	if err := spec.Variables[steerVarWorkers].Set(uint32(p.workers)); err != nil {
 		return err
 	}
-	if err := spec.Variables[steerVarCheckSource].Set(uint32(min(len(sources), 1))); err != nil {
-		return err
-	}
-	spec.Maps[steerMapAllowed].MaxEntries = MaxNetworks
-	spec.Maps[steerMapAllowed].Contents = sources
+	spec.Maps[steerMapAllowed].MaxEntries = 2 * MaxNetworks // A new list enters before the old one leaves.
 	spec.Maps[steerMapSockets].MaxEntries = uint32(MaxQueues * p.workers)
 	spec.Maps[steerMapAddresses].MaxEntries = MaxAddresses
 	if !multiBuffer {
@@ -188,11 +187,15 @@ func (p *Program) Counters() (Counters, error) {
 	return total, nil
 }
 
-// Close detaches and unloads the program.
-func (p *Program) Close() error {
-	var err error
+// Detach takes the program off its interface, if it is on one. It can then be attached again, which
+// unlike loading takes no capability but CAP_NET_ADMIN since Linux 5.19.
+func (p *Program) Detach() (err error) {
 	if p.link != nil {
 		err = p.link.Close()
+		p.link = nil
 	}
-	return errors.Join(err, p.objects.Close())
+	return err
 }
+
+// Close detaches and unloads the program.
+func (p *Program) Close() error { return errors.Join(p.Detach(), p.objects.Close()) }

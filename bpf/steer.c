@@ -55,7 +55,9 @@ struct counters {
 
 // Set by the loader, like the sizes of the first three maps.
 const volatile __u32 workers = 1;
-const volatile __u32 check_source = 0; // If it stays 0, the verifier removes the check.
+
+// Whether sources must be among the allowed networks.
+volatile __u32 check_source;
 
 // One of the IPv4 addresses below, or 0. Packets for it save the lookup, which costs more than all
 // the rest of the program.
@@ -102,7 +104,8 @@ static __always_inline __u32 qp_worker(struct udphdr *udp, void *end)
 }
 
 // Each of the following returns the worker for a packet, or KERNEL, or NOBODY. None tests a packet
-// pointer for NULL or adds a variable to one, which the verifier allows only with CAP_PERFMON.
+// pointer for NULL or adds a variable to one, which the verifier allows only with CAP_PERFMON. Before
+// Linux 6.6 it asks for that anyway, for the comparisons with the packet's end.
 
 static __always_inline int udp_worker(struct udphdr *udp, void *end, struct address *destination, int usual)
 {

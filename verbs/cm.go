@@ -40,7 +40,7 @@ func (r RejectReason) String() string {
 	case RejectStale:
 		return "the peer had an old connection to this QP, which it has now dropped; try again"
 	case RejectMTU:
-		return "the peer takes no path MTU that this end can offer; check the MTU of both interfaces"
+		return "the peer takes no path MTU that this end can offer; check the MTU of both interfaces, and what else limits it (rxe doctor)"
 	case RejectByApplication:
 		return "the peer's program has rejected it"
 	}

@@ -34,7 +34,10 @@ type Config struct {
 	Interface int // Index of an interface in the calling thread's network namespace.
 	Queue     int
 	ZeroCopy  bool // Needs the driver's support, and a native XDP program.
-	MaxFrame  int  // The longest frame in either direction, up to 16 KiB.
+	// BusyPoll makes [Receiver.Drive] run the driver on the calling thread, which keeps its
+	// interrupts off if the interface defers them. It needs Linux 5.11 and CAP_NET_ADMIN.
+	BusyPoll bool
+	MaxFrame int // The longest frame in either direction, up to 16 KiB.
 
 	Receivers int
 	// ReceiveChunks is the memory that the receivers share, in chunks of 4 KiB. A frame takes
@@ -126,6 +129,18 @@ func (q *Queue) addSocket() (*socket, error) {
 	return s, err
 }
 
+// preferBusyPoll is not for the sender. The kernel would then wake no driver for it, and polling does not reach
+// one that sends under another interrupt than it receives, as igb may.
+func preferBusyPoll(s *socket) error {
+	const microseconds, frames = 20, 64 // Any time turns it on: the calls never wait.
+	for _, option := range [][2]int{{unix.SO_PREFER_BUSY_POLL, 1}, {unix.SO_BUSY_POLL, microseconds}, {unix.SO_BUSY_POLL_BUDGET, frames}} {
+		if err := unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, option[0], option[1]); err != nil {
+			return fmt.Errorf("turn on busy polling: %w: it needs Linux 5.11 with CONFIG_NET_RX_BUSY_POLL, and CAP_NET_ADMIN", err)
+		}
+	}
+	return nil
+}
+
 func (q *Queue) openOwner(c Config, multiBuffer bool) error {
 	s, err := q.addSocket()
 	if err != nil {
@@ -186,10 +201,13 @@ func bindOwner(s *socket, c Config, multiBuffer bool) error {
 
 func (q *Queue) openReceiver(c Config) error {
 	s, err := q.addSocket()
+	if err == nil && c.BusyPoll {
+		err = preferBusyPoll(s)
+	}
 	if err != nil {
 		return err
 	}
-	r := &Receiver{socket: s, memory: q.memory, fill: q.fill, scratch: make([]byte, q.maxFrame)}
+	r := &Receiver{socket: s, memory: q.memory, fill: q.fill, busyPoll: c.BusyPoll, scratch: make([]byte, q.maxFrame)}
 	if err := r.ring.create(s, unix.XDP_RX_RING, c.ReceiveRing); err != nil {
 		return err
 	}

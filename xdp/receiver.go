@@ -8,12 +8,14 @@ import (
 
 // A Receiver is a socket that an XDP program can redirect the frames of one queue to.
 type Receiver struct {
-	ring    ring[unix.XDPDesc]
-	socket  *socket
-	memory  []byte
-	fill    *fillRing
-	scratch []byte // Where scattered frames are joined. Its length is the limit for any frame.
-	tooLong atomic.Uint64
+	ring     ring[unix.XDPDesc]
+	socket   *socket
+	memory   []byte
+	fill     *fillRing
+	scratch  []byte // Where scattered frames are joined. Its length is the limit for any frame.
+	busyPoll bool
+
+	received, tooLong atomic.Uint64
 }
 
 // FD returns the socket, to put in an XSKMAP and to poll for input.
@@ -21,6 +23,13 @@ func (r *Receiver) FD() int { return r.socket.fd }
 
 // Ready reports whether anything has arrived.
 func (r *Receiver) Ready() bool { return r.ring.producer.Load() != r.ring.head }
+
+// Drive runs the driver once if the queue is busy-polled, and otherwise wakes it if it has asked for that.
+func (r *Receiver) Drive() {
+	if r.busyPoll || r.fill.needsWakeup() {
+		r.socket.kickReceive()
+	}
+}
 
 // Receive passes up to limit frames to handle and returns their number. A frame may be
 // modified, and is valid until handle returns.
@@ -33,7 +42,7 @@ func (r *Receiver) Receive(limit int, handle func(frame []byte)) (frames int) {
 		}
 		handle(frame)
 	}
-	r.recycle(start, end)
+	r.recycle(start, end, frames)
 	return frames
 }
 
@@ -51,7 +60,7 @@ func (r *Receiver) ReceiveBatch(frames [][]byte, handle func(frames [][]byte)) (
 	if n > 0 {
 		handle(frames[:n])
 	}
-	r.recycle(start, end)
+	r.recycle(start, end, n)
 	return n
 }
 
@@ -115,10 +124,11 @@ func (r *Receiver) join(parts uint32) []byte {
 func (r *Receiver) bytes(d *unix.XDPDesc) []byte { return r.memory[d.Addr:][:d.Len] }
 
 // recycle gives the descriptors from start to the head, and their chunks, back to the kernel.
-func (r *Receiver) recycle(start, end uint32) {
+func (r *Receiver) recycle(start, end uint32, frames int) {
 	if r.ring.head == start {
 		return
 	}
+	r.received.Add(uint64(frames))
 	r.fill.Lock()
 	r.fill.note(r.ring.head-start, end-start)
 	for i := start; i != r.ring.head; i++ {

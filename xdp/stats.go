@@ -30,3 +30,13 @@ func (q *Queue) Stats() (Stats, error) {
 	}
 	return total, nil
 }
+
+// Received returns how many frames the receivers have handed out, and whether more were waiting. Any
+// goroutine may call it.
+func (q *Queue) Received() (frames uint64, waiting bool) {
+	for _, r := range q.receivers {
+		waiting = waiting || r.ring.consumer.Load() != r.ring.producer.Load()
+		frames += r.received.Load()
+	}
+	return frames, waiting
+}

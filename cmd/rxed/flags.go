@@ -1,49 +1,16 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
-	"os"
 	"strconv"
 	"strings"
 
-	"github.com/spf13/pflag"
+	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/rxed/rxed/internal/daemon"
-	"github.com/rxed/rxed/internal/link"
-	"github.com/rxed/rxed/internal/link/auto"
+	"github.com/rxed/rxed/internal/setting"
 )
-
-// readEnvironment sets each flag that the command line has left out from its variable, unless
-// that is empty.
-func readEnvironment(flags *pflag.FlagSet) (err error) {
-	flags.VisitAll(func(f *pflag.Flag) {
-		variable := "RXED_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
-		value := os.Getenv(variable)
-		if err != nil || value == "" || f.Changed || f.Name == "help" || f.Name == "version" {
-			return
-		}
-		f.Changed, err = true, f.Value.Set(value)
-		if err != nil {
-			err = fmt.Errorf("invalid value %q in %s: %w", value, variable, err)
-		}
-	})
-	return err
-}
-
-// settleLink makes the flags that only XDP has insist on that link.
-func settleLink(flags *pflag.FlagSet, c *daemon.Config) error {
-	if !flags.Changed("xdp-mode") && !c.ZeroCopy {
-		return nil
-	}
-	if link.Kind(c.Link) == link.UDP {
-		return errors.New("--xdp-mode and --zero-copy are for the XDP link; leave them out, or leave out --link udp")
-	}
-	c.Link = auto.Choice(link.XDP)
-	return nil
-}
 
 // An addressList is a flag of addresses, parted by commas. It may be repeated. Each may have the prefix
 // length or zone that "ip address" and ping show it with.
@@ -54,8 +21,8 @@ func (l *addressList) Type() string { return "IP,..." }
 func (l *addressList) String() string { return commas(*l) }
 
 func (l *addressList) Set(text string) error {
-	for item := range strings.SplitSeq(text, ",") {
-		item = strings.TrimSpace(item)
+	items, err := setting.List(text)
+	for _, item := range items {
 		ip, err := netip.ParseAddr(item)
 		if network, notNetwork := netip.ParsePrefix(item); notNetwork == nil {
 			ip, err = network.Addr(), nil
@@ -65,7 +32,7 @@ func (l *addressList) Set(text string) error {
 		}
 		*l = append(*l, ip.Unmap().WithZone(""))
 	}
-	return nil
+	return err
 }
 
 // A networkList is a flag of networks and single addresses, parted by commas. It may be repeated.
@@ -76,8 +43,8 @@ func (l *networkList) Type() string { return "CIDR,..." }
 func (l *networkList) String() string { return commas(*l) }
 
 func (l *networkList) Set(text string) error {
-	for item := range strings.SplitSeq(text, ",") {
-		item = strings.TrimSpace(item)
+	items, err := setting.List(text)
+	for _, item := range items {
 		network, err := netip.ParsePrefix(item)
 		if ip, notAddress := netip.ParseAddr(item); notAddress == nil {
 			network, err = ip.Prefix(ip.BitLen())
@@ -87,7 +54,24 @@ func (l *networkList) Set(text string) error {
 		}
 		*l = append(*l, network)
 	}
-	return nil
+	return err
+}
+
+// networks returns the list in its plain form, and warns of what may allow more than was meant.
+func (l networkList) networks(log *zap.Logger) (plain []netip.Prefix) {
+	const mappedBits = 96 // What precedes the IPv4 address in a GID.
+	for _, written := range l {
+		network := written.Masked()
+		if network != written {
+			log.Warn("--allow has an address with a shorter prefix, which allows its whole network; for one host, leave out the length",
+				zap.Stringer("written", written), zap.Stringer("allowed", network))
+		}
+		if network.Addr().Is4In6() {
+			network = netip.PrefixFrom(network.Addr().Unmap(), network.Bits()-mappedBits)
+		}
+		plain = append(plain, network)
+	}
+	return plain
 }
 
 func commas[T int | netip.Prefix | netip.Addr](list []T) string {
@@ -97,7 +81,7 @@ func commas[T int | netip.Prefix | netip.Addr](list []T) string {
 // maxCPUs is what an affinity mask holds.
 const maxCPUs = 1024
 
-// A cpuList is a flag in the format of taskset: numbers and ranges, parted by commas.
+// A cpuList is a flag in the format of taskset: numbers and ranges, parted by commas. It may be repeated.
 type cpuList []int
 
 func (l *cpuList) Type() string { return "LIST" }
@@ -105,8 +89,8 @@ func (l *cpuList) Type() string { return "LIST" }
 func (l *cpuList) String() string { return commas(*l) }
 
 func (l *cpuList) Set(text string) error {
-	*l = nil
-	for item := range strings.SplitSeq(text, ",") {
+	items, err := setting.List(text)
+	for _, item := range items {
 		from, to, isRange := strings.Cut(item, "-")
 		if !isRange {
 			to = from
@@ -120,7 +104,7 @@ func (l *cpuList) Set(text string) error {
 			*l = append(*l, id)
 		}
 	}
-	return nil
+	return err
 }
 
 type levelFlag struct{ zapcore.Level }

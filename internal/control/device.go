@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -16,8 +17,12 @@ import (
 // A Device is a device that is being served.
 type Device struct {
 	*nic.Device
-	used [numResources]atomic.Int64 // By all its clients.
+	used     [numResources]atomic.Int64 // By all its clients.
+	sessions sync.WaitGroup             // Those that have it open.
+	conns    map[*abi.Conn]struct{}     // Theirs. The server's lock guards it.
 }
+
+func newDevice(d *nic.Device) *Device { return &Device{Device: d, conns: map[*abi.Conn]struct{}{}} }
 
 func (d *Device) count(c cost, sign int64) {
 	for r, n := range c[:len(limits)] {
@@ -37,10 +42,11 @@ func (d *Device) Stats() report.Stats {
 }
 
 func (s *session) device(index uint32) (*Device, error) {
-	if uint64(index) >= uint64(len(s.server.devices)) {
+	devices := s.server.Devices()
+	if uint64(index) >= uint64(len(devices)) {
 		return nil, abi.Refuse(unix.ENODEV, "there is no device %d; see rxe devices", index)
 	}
-	return s.server.devices[index], nil
+	return devices[index], nil
 }
 
 func (s *session) queryDevice(r abi.DeviceRequest) (abi.DeviceReply, error) {
@@ -62,6 +68,7 @@ func (s *session) open(r abi.DeviceRequest) (abi.OpenReply, error) {
 	if err := s.account.charge(d.openCost()); err != nil {
 		return abi.OpenReply{}, err
 	}
+	d = s.server.enter(s.conn, r.Index) // One that has just replaced it has as many workers, and so the same cost.
 	s.dev = d
 	d.count(cost{resourceConnections: 1}, 1)
 	if err := s.attach(); err != nil {
@@ -119,5 +126,6 @@ func (s *session) close() {
 	abi.Unmap(s.doorbells)
 	s.account.refund(s.dev.openCost())
 	s.dev.count(cost{resourceConnections: 1}, -1)
+	s.server.leave(s.conn, s.dev)
 	s.dev, s.client, s.doorbells = nil, nil, nil
 }

@@ -51,7 +51,7 @@ func giveListing[T report.Row](s *session, list func(*Device) []T) error {
 	s.server.listing.Lock()
 	defer s.server.listing.Unlock()
 	rows := []T{}
-	for _, d := range s.server.devices {
+	for _, d := range s.server.Devices() {
 		rows = append(rows, list(d)...)
 	}
 	text, err := json.Marshal(rows)

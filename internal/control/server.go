@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,15 +22,15 @@ import (
 
 // A Server answers the control connections of some devices.
 type Server struct {
-	devices []*Device
-	log     *zap.Logger
-	quotas  quotas
+	log    *zap.Logger
+	quotas quotas
 
 	listing    sync.Mutex   // A listing takes much heap, so one is made at a time.
 	turnedAway atomic.Int32 // Connections that wait for their refusal.
 	saidSlow   atomic.Bool  // The log has told of a client that is copied for the slower way.
 
 	mu      sync.Mutex
+	devices []*Device                   // Replaced, and never modified.
 	conns   map[*abi.Conn]chan struct{} // Each is closed once the session has freed its objects.
 	tallies map[abi.TallyID]*tally
 	closed  bool
@@ -40,13 +41,50 @@ type Server struct {
 func NewServer(log *zap.Logger, devices ...*nic.Device) *Server {
 	srv := &Server{log: log, conns: map[*abi.Conn]chan struct{}{}, tallies: map[abi.TallyID]*tally{}}
 	for _, d := range devices {
-		srv.devices = append(srv.devices, &Device{Device: d})
+		srv.devices = append(srv.devices, newDevice(d))
 	}
 	return srv
 }
 
 // Devices returns the devices with the counts of their clients' objects.
-func (srv *Server) Devices() []*Device { return srv.devices }
+func (srv *Server) Devices() []*Device {
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	return srv.devices
+}
+
+// Replace takes over a device in the place of another, whose clients it disconnects and which it closes.
+// It must not run beside Close.
+func (srv *Server) Replace(index int, next *nic.Device) error {
+	srv.mu.Lock()
+	old := srv.devices[index]
+	srv.devices = slices.Clone(srv.devices)
+	srv.devices[index] = newDevice(next)
+	for conn := range old.conns {
+		_ = conn.Close()
+	}
+	srv.mu.Unlock()
+	old.Interrupt()
+	old.sessions.Wait()
+	return old.Close()
+}
+
+// enter returns a device, which is not closed before leave.
+func (srv *Server) enter(conn *abi.Conn, index uint32) *Device {
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	d := srv.devices[index]
+	d.sessions.Add(1)
+	d.conns[conn] = struct{}{}
+	return d
+}
+
+func (srv *Server) leave(conn *abi.Conn, d *Device) {
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	delete(d.conns, conn)
+	d.sessions.Done()
+}
 
 // Serve accepts clients until the listener is closed.
 func (srv *Server) Serve(l *net.UnixListener) {

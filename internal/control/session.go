@@ -186,5 +186,5 @@ func (s *session) hello(r abi.HelloRequest) (abi.HelloReply, error) {
 		return abi.HelloReply{}, abi.Refuse(unix.EPROTONOSUPPORT, "the client has ABI version %d and this rxed has %d; upgrade the older one", r.Version, abi.Version)
 	}
 	s.greeted = true
-	return abi.HelloReply{Devices: uint32(len(s.server.devices))}, nil
+	return abi.HelloReply{Devices: uint32(len(s.server.Devices()))}, nil
 }

@@ -98,12 +98,16 @@ type State struct {
 	MAC       MAC
 	Up        bool
 	MTU       int // The largest IP packet that both the link and its ports carry.
+	// Limit says why the path MTU is less than the interface has room for, with the remedy, or is "".
+	Limit string
 	// ReceiveDepth is how many frames of the MTU can wait for one worker on one queue, or 0 if frames
 	// are never dropped for want of room.
 	ReceiveDepth int
 	// Addresses is the GID table. Slot 0 is for the link-local IPv6 address and slot 1 for the
 	// first IPv4 address. An address keeps its slot for as long as it exists.
 	Addresses []Address
+	// Allow is the networks that packets may come from. Empty allows all.
+	Allow []netip.Prefix
 	// Loopback says that there is no wire, and that all of 127.0.0.0/8 is local too.
 	Loopback bool
 }

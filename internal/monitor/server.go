@@ -31,7 +31,7 @@ const (
 type Config struct {
 	Address   string
 	Profiling bool
-	Devices   []*control.Device
+	Devices   func() []*control.Device
 	Log       *zap.Logger
 }
 
@@ -56,7 +56,7 @@ func Listen(c Config) (*Server, error) {
 }
 
 func routes(c Config) http.Handler {
-	sampler := &sampler{read: func() []sample { return readAll(c.Devices) }, patience: patience}
+	sampler := &sampler{read: func() []sample { return readAll(c.Devices()) }, patience: patience}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collector{sampler}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 

@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
 
@@ -14,6 +15,7 @@ import (
 // merged or lost without harm.
 type Event struct {
 	Topic     Topic
+	Removed   int       // The index of an interface that has left the namespace, or 0.
 	neighbour neighbour // Set if the topic is Neighbours.
 }
 
@@ -54,6 +56,10 @@ func parseEvent(m syscall.NetlinkMessage) Event {
 	switch m.Header.Type {
 	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE, unix.RTM_NEWRULE, unix.RTM_DELRULE:
 		return Event{Topic: Routes}
+	case unix.RTM_DELLINK: // A bridge sends this too, in its own family, for a port that leaves it.
+		if len(m.Data) >= unix.SizeofIfInfomsg && m.Data[0] == unix.AF_UNSPEC {
+			return Event{Topic: Interfaces, Removed: int(nl.DeserializeIfInfomsg(m.Data).Index)}
+		}
 	case unix.RTM_NEWNEIGH, unix.RTM_DELNEIGH, unix.RTM_GETNEIGH:
 		if n, err := netlink.NeighDeserialize(m.Data); err == nil {
 			return Event{Topic: Neighbours, neighbour: neighbour{n.LinkIndex, toAddr(n.IP)}}

@@ -3,6 +3,7 @@ package netif
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"github.com/vishvananda/netlink"
@@ -24,6 +25,8 @@ type Interface struct {
 	Enabled  bool // Set up by the administrator.
 	Carrier  bool
 	XDP      bool // A program is attached.
+	Master   int  // The index of the bridge, bond or VRF that it belongs to, or 0.
+	Parent   int  // The index of the interface that it is stacked on, as a macvlan is, or 0.
 	// The queues that the driver has room for, which may be more than it uses.
 	receiveQueues, transmitQueues int
 }
@@ -81,6 +84,10 @@ func snapshot(l netlink.Link) Interface {
 		receiveQueues:  a.NumRxQueues,
 		transmitQueues: a.NumTxQueues,
 	}
+	i.Master = a.MasterIndex
+	if a.NetNsID < 0 && i.Kind != "veth" { // Otherwise the index is of another namespace, or of a peer.
+		i.Parent = a.ParentIndex
+	}
 	copy(i.MAC[:], a.HardwareAddr)
 	return i
 }
@@ -116,4 +123,20 @@ func (h *Host) Addresses() ([]link.Address, error) {
 		}
 	}
 	return slices.DeleteFunc(addresses, func(a link.Address) bool { return !a.IP.IsValid() || a.IP.IsMulticast() }), nil
+}
+
+// Subnets returns the IPv4 subnets of all interfaces, by their index.
+func (h *Host) Subnets() (map[int][]netip.Prefix, error) {
+	list, err := dump(func() ([]netlink.Addr, error) { return h.handle.AddrList(nil, netlink.FAMILY_V4) })
+	if err != nil {
+		return nil, fmt.Errorf("list addresses: %w", err)
+	}
+	subnets := map[int][]netip.Prefix{}
+	for _, a := range list {
+		if a.IPNet != nil {
+			bits, _ := a.Mask.Size()
+			subnets[a.LinkIndex] = append(subnets[a.LinkIndex], netip.PrefixFrom(toAddr(a.IP), bits))
+		}
+	}
+	return subnets, nil
 }

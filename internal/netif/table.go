@@ -1,6 +1,7 @@
 package netif
 
 import (
+	"net/netip"
 	"slices"
 	"sync/atomic"
 
@@ -69,11 +70,19 @@ func (p *Publisher) Changed() <-chan struct{} { return p.changed }
 func (p *Publisher) Publish(s *link.State) {
 	old := p.State()
 	if old.Interface == s.Interface && old.Mode == s.Mode && old.MAC == s.MAC && old.Up == s.Up &&
-		old.MTU == s.MTU && old.ReceiveDepth == s.ReceiveDepth && old.Loopback == s.Loopback && slices.Equal(old.Addresses, s.Addresses) {
+		old.MTU == s.MTU && old.ReceiveDepth == s.ReceiveDepth && old.Loopback == s.Loopback && slices.Equal(old.Addresses, s.Addresses) &&
+		slices.Equal(old.Allow, s.Allow) && old.Limit == s.Limit {
 		return
 	}
 	p.state.Store(s)
 	if old.Addresses != nil {
 		Signal(p.changed)
 	}
+}
+
+// SetAllow publishes the state again with another list of allowed networks.
+func (p *Publisher) SetAllow(networks []netip.Prefix) {
+	s := *p.State()
+	s.Allow = networks
+	p.Publish(&s)
 }

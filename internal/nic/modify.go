@@ -1,6 +1,8 @@
 package nic
 
 import (
+	"fmt"
+
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 
@@ -83,8 +85,12 @@ func (q *QP) check(a *abi.QPAttr, attr *transport.Attr, mask ib.AttrMask) error 
 	case mask&ib.AttrPath != 0 && dest.IsMulticast():
 		return abi.Refuse(unix.EINVAL, "%v leads to the multicast group %v; use a UD QP for that", ib.AttrPath, dest)
 	case mask&ib.AttrMTU != 0 && int(a.MTU)+link.MaxOverhead > state.MTU && !state.IsLocal(dest):
-		return abi.Refuse(unix.EINVAL, "%v %d does not fit the link, which carries packets of %d bytes; use %d, or raise the interface's MTU to %d",
-			ib.AttrMTU, a.MTU, state.MTU, state.PathMTU(), int(a.MTU)+link.MaxOverhead)
+		otherwise := fmt.Sprint(", or raise the interface's MTU to ", int(a.MTU)+link.MaxOverhead)
+		if state.Limit != "" {
+			otherwise = ": " + state.Limit
+		}
+		return abi.Refuse(unix.EINVAL, "%v %d does not fit the link, which carries packets of %d bytes; use %d%s",
+			ib.AttrMTU, a.MTU, state.MTU, state.PathMTU(), otherwise)
 	}
 	return nil
 }

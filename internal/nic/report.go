@@ -8,6 +8,7 @@ import (
 	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/internal/nic/engine"
 	"github.com/rxed/rxed/internal/report"
+	"github.com/rxed/rxed/internal/version"
 	"github.com/rxed/rxed/transport/ib"
 )
 
@@ -30,7 +31,7 @@ func (d *Device) Describe() report.Device {
 	row := report.Device{
 		Name: d.name, Interface: state.Interface, Link: string(state.Kind), Mode: state.Mode, Up: state.Up, MTU: state.PathMTU(), Workers: len(d.shards),
 		GUID: fmt.Sprintf("%04x:%04x:%04x:%04x", d.guid>>48, d.guid>>32&0xffff, d.guid>>16&0xffff, d.guid&0xffff),
-		GIDs: []report.GID{},
+		GIDs: []report.GID{}, Allow: state.Allow, Version: version.String(),
 	}
 	for i, a := range state.Addresses {
 		if a.IP.IsValid() {

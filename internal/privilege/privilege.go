@@ -20,13 +20,20 @@ import (
 type Set []cap.Value
 
 var (
-	// ToStart is what it takes to open a link, apart from locking its memory.
-	ToStart = Set{cap.NET_ADMIN, cap.NET_RAW, cap.BPF}
 	// ToLockMemory lifts the memlock limit.
 	ToLockMemory = Set{cap.IPC_LOCK}
 	// ToTrace reaches into other users' processes. The daemon never needs it.
 	ToTrace = Set{cap.SYS_PTRACE}
 )
+
+// ToStart returns what it takes to open a link, apart from locking its memory.
+func ToStart() Set {
+	s := Set{cap.NET_ADMIN, cap.NET_RAW, cap.BPF}
+	if kernel.Running().Before(6, 6) { // Until then, the verifier wants it for any comparison of pointers.
+		s = append(s, cap.PERFMON)
+	}
+	return s
+}
 
 // ToRun returns what an open link goes on using: CAP_NET_ADMIN to probe neighbours, and CAP_NET_RAW
 // and CAP_IPC_LOCK for the sockets and memory of queues that appear later.

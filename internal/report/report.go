@@ -25,6 +25,9 @@ type Device struct {
 	MTU       ib.MTU `json:"mtu"`
 	Workers   int    `json:"workers"`
 	GIDs      []GID  `json:"gids"`
+	// Allow is the networks that packets may come from. Empty allows all.
+	Allow   []netip.Prefix `json:"allow,omitempty"`
+	Version string         `json:"version"` // Of the program that runs the device.
 }
 
 // A GID is a used slot of the GID table.

@@ -15,25 +15,35 @@ import (
 
 // claims are sockets on UDP port 4791 of the link's addresses, so that no other RoCE stack can have it
 // there. Soft-RoCE binds it on all addresses, which clashes with them.
-type claims map[link.Address]int
+type claims struct {
+	sockets   map[link.Address]int
+	pastDrops uint64 // Of sockets that have been closed.
+}
+
+// dropAll makes a socket count each packet as dropped.
+var dropAll = unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
 
 // CheckPort returns the error that a link would give for UDP port 4791 on some addresses.
 func CheckPort(addresses []link.Address) error {
-	c := claims{}
+	var c claims
 	defer c.close()
 	return c.fit(addresses)
 }
 
 // fit claims the addresses of a GID table, and gives up all others. It runs in the link's namespace.
-func (c claims) fit(table []link.Address) error {
-	for a, fd := range c {
+func (c *claims) fit(table []link.Address) error {
+	if c.sockets == nil {
+		c.sockets = map[link.Address]int{}
+	}
+	for a, fd := range c.sockets {
 		if !slices.Contains(table, a) {
+			c.pastDrops += netif.Drops(fd)
 			_ = unix.Close(fd) // It has sent nothing.
-			delete(c, a)
+			delete(c.sockets, a)
 		}
 	}
 	for _, a := range table {
-		if _, claimed := c[a]; claimed || a.IP == (netip.Addr{}) {
+		if _, claimed := c.sockets[a]; claimed || a.IP == (netip.Addr{}) {
 			continue
 		}
 		fd, _, err := netif.BindUDP(a, wire.Port,
@@ -42,7 +52,8 @@ func (c claims) fit(table []link.Address) error {
 			netif.SocketOption{Level: unix.SOL_SOCKET, Name: unix.SO_BINDTOIFINDEX, Value: a.Interface})
 		switch {
 		case err == nil:
-			c[a] = fd
+			c.sockets[a] = fd
+			_ = unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &dropAll) // Without it, the first few packets go uncounted.
 		case errors.Is(err, unix.EAFNOSUPPORT): // A kernel without IPv6.
 		case errors.Is(err, unix.EADDRINUSE):
 			return fmt.Errorf("bind UDP port %d of %v: %w: %s", wire.Port, a.IP, err, netif.FreeThePort)
@@ -53,4 +64,4 @@ func (c claims) fit(table []link.Address) error {
 	return nil
 }
 
-func (c claims) close() { _ = c.fit(nil) } // Only claiming can fail.
+func (c *claims) close() { _ = c.fit(nil) } // Only claiming can fail.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
@@ -17,9 +18,14 @@ type Config struct {
 	Addresses []netip.Addr // Those of the interface that the link serves. Empty serves all.
 	Workers   int          // 0 means 1.
 	Mode      XDPMode
-	ZeroCopy  bool           // Needs native XDP and the driver's support; there is no fallback.
+	ZeroCopy  bool           // Needs native XDP and the driver's support; without them, Open fails.
+	BusyPoll  bool           // Ports with nothing to receive run the driver themselves.
 	Allow     []netip.Prefix // The networks that packets may come from. Empty allows all.
 	Log       *zap.Logger    // May be nil.
+	// Cautious makes Open fail where the link might not work, and not only where it cannot.
+	Cautious bool
+	// Program is loaded for as many workers, and lent to the link until it closes. If it is nil, the link loads its own.
+	Program *bpf.Program
 }
 
 func (c Config) check() error {
@@ -55,7 +61,7 @@ func (m XDPMode) String() string {
 
 // Set implements pflag.Value.
 func (m *XDPMode) Set(name string) error {
-	i := slices.Index(modeNames, name)
+	i := slices.Index(modeNames, strings.ToLower(name))
 	if i < 0 {
 		return fmt.Errorf("unknown XDP mode %q; use auto, native or generic", name)
 	}

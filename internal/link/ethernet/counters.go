@@ -3,6 +3,8 @@ package ethernet
 import (
 	"go.uber.org/zap"
 
+	"github.com/rxed/rxed/bpf"
+	"github.com/rxed/rxed/internal/netif"
 	"github.com/rxed/rxed/xdp"
 )
 
@@ -29,33 +31,83 @@ func (l *Link) readCounters() ([]counter, error) {
 	if l.closed {
 		return nil, nil
 	}
-	program, err := l.program.Counters()
+	t, err := l.tally()
 	if err != nil {
 		return nil, err
 	}
-	var sum xdp.Stats
+	return []counter{
+		{"xdp_steered", t.Steered},
+		{"xdp_passed", t.Passed},
+		{"xdp_redirect_failed", t.Failed},
+		{"xdp_source_denied", t.Denied},
+		{"xdp_lost", l.losses.lost},
+		{"xdp_bypassed", l.bypassed()},
+		{"xsk_rx_dropped", t.ReceiveDropped},
+		{"xsk_rx_ring_full", t.ReceiveRingFull},
+		{"xsk_rx_too_long", t.ReceiveTooLong},
+		{"xsk_fill_ring_empty", t.FillRingEmpty},
+		{"xsk_tx_dropped", t.SendDropped},
+		{"xsk_tx_invalid", t.SendInvalid},
+	}, nil
+}
+
+// A tally is the counters of the program and of all sockets that the link has had.
+type tally struct {
+	bpf.Counters
+	xdp.Stats
+	received uint64
+	waiting  bool // Some frames are in a ring, and in no counter yet.
+}
+
+// arrived returns how many steered frames a socket has delivered or dropped.
+func (t tally) arrived() uint64 {
+	return t.received + t.ReceiveDropped + t.ReceiveRingFull + t.ReceiveTooLong
+}
+
+func (l *Link) tally() (t tally, err error) {
+	t = l.past
+	now, err := l.program.Counters()
+	if err != nil {
+		return t, err
+	}
+	t.Counters = bpf.Counters{
+		Steered: now.Steered - l.inherited.Steered, Passed: now.Passed - l.inherited.Passed,
+		Failed: now.Failed - l.inherited.Failed, Denied: now.Denied - l.inherited.Denied,
+	}
 	for _, q := range l.queues {
+		received, waiting := q.Received()
 		s, err := q.Stats()
 		if err != nil {
-			return nil, err
+			return t, err
 		}
-		sum.ReceiveDropped += s.ReceiveDropped
-		sum.ReceiveRingFull += s.ReceiveRingFull
-		sum.ReceiveTooLong += s.ReceiveTooLong
-		sum.FillRingEmpty += s.FillRingEmpty
-		sum.SendDropped += s.SendDropped
-		sum.SendInvalid += s.SendInvalid
+		t.received, t.waiting = t.received+received, t.waiting || waiting
+		t.ReceiveDropped += s.ReceiveDropped
+		t.ReceiveRingFull += s.ReceiveRingFull
+		t.ReceiveTooLong += s.ReceiveTooLong
+		t.FillRingEmpty += s.FillRingEmpty
+		t.SendDropped += s.SendDropped
+		t.SendInvalid += s.SendInvalid
 	}
-	return []counter{
-		{"xdp_steered", program.Steered},
-		{"xdp_passed", program.Passed},
-		{"xdp_redirect_failed", program.Failed},
-		{"xdp_source_denied", program.Denied},
-		{"xsk_rx_dropped", sum.ReceiveDropped},
-		{"xsk_rx_ring_full", sum.ReceiveRingFull},
-		{"xsk_rx_too_long", sum.ReceiveTooLong},
-		{"xsk_fill_ring_empty", sum.FillRingEmpty},
-		{"xsk_tx_dropped", sum.SendDropped},
-		{"xsk_tx_invalid", sum.SendInvalid},
-	}, nil
+	return t, nil
+}
+
+// retireCounters keeps the counts of queues that are about to be closed, and the frames that they drop by that.
+func (l *Link) retireCounters() error {
+	t, err := l.tally()
+	if err != nil {
+		return err
+	}
+	t.ReceiveDropped += t.Steered - min(t.Steered, t.arrived()+l.losses.lost)
+	t.waiting = false
+	l.past = t
+	return nil
+}
+
+// bypassed returns how many packets for the link's port and addresses have reached the kernel's UDP.
+func (l *Link) bypassed() uint64 {
+	n := l.claims.pastDrops
+	for _, fd := range l.claims.sockets {
+		n += netif.Drops(fd)
+	}
+	return n
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/netif"
+	"github.com/rxed/rxed/internal/survey"
 )
 
 const (
@@ -41,9 +42,18 @@ func (l *Link) follow() {
 				failure = l.update(true, failure)
 			case <-tick.C:
 				failure = l.update(failure != "", failure)
+				l.look()
 			}
 		}
 	})
+}
+
+func (l *Link) look() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := l.watchLosses(); err != nil {
+		l.log.Debug("cannot look for lost frames", zap.Error(err))
+	}
 }
 
 // update checks the queues, and with all set the rest too. It returns its failure, if any,
@@ -54,6 +64,13 @@ func (l *Link) update(all bool, last string) (failure string) {
 	var err error
 	if all {
 		err = l.refresh()
+	}
+	if err == nil && all && l.iface.Enabled {
+		err = l.host.Do(l.takeSurvey)
+		if err == nil {
+			err = l.host.Do(l.fitMode)
+		}
+		l.warnOfObstacles()
 	}
 	if err == nil && l.iface.Enabled {
 		err = l.checkQueues()
@@ -74,7 +91,7 @@ func (l *Link) refresh() error {
 		gone := *l.State()
 		gone.Up = false
 		l.state.Publish(&gone)
-		return fmt.Errorf("%w: the interface was removed; restart once it is back", err)
+		return fmt.Errorf("%w: the interface was removed; restart once it is back, unless rxed has --wait", err)
 	}
 	if err != nil {
 		return err
@@ -90,27 +107,46 @@ func (l *Link) refresh() error {
 	l.state.Publish(&link.State{
 		Interface: iface.Name,
 		Kind:      link.XDP,
-		Mode:      l.mode(),
+		Mode:      l.mode.String(),
 		MAC:       iface.MAC,
-		Up:        iface.Enabled && iface.Carrier,
+		Up:        iface.Enabled && iface.Carrier && len(l.queues) > 0,
 		MTU:       min(iface.MTU, l.maxPacket()),
 		Addresses: table,
+		Allow:     l.config.Allow,
+		Limit:     l.limit(),
 
 		ReceiveDepth: l.receiveDepth(),
 	})
 	return errors.Join(l.rejoin(), l.host.Do(func() error { return l.claims.fit(table) }))
 }
 
-func (l *Link) mode() string {
-	if l.config.ZeroCopy {
-		return l.config.Mode.String() + " XDP, zero-copy mode"
-	}
-	return l.config.Mode.String() + " XDP, copy mode"
-}
-
 // maxPacket returns the largest IP packet that the ports carry. A kernel with multi-buffer
 // sockets has multi-buffer programs too, so the sockets decide.
-func (l *Link) maxPacket() int { return l.queues[0].MaxFrame() - frameOverhead }
+func (l *Link) maxPacket() int {
+	frame := link.MaxFrame
+	for _, q := range l.queues {
+		frame = min(frame, q.MaxFrame())
+	}
+	return frame - frameOverhead
+}
+
+// chunkLimit says why the path MTU is less than the interface has room for, if it is.
+func (l *Link) chunkLimit() *survey.Obstacle {
+	if l.mode.zeroCopy || link.PathMTU(l.maxPacket()) >= link.PathMTU(l.iface.MTU) {
+		return nil
+	}
+	return &survey.Obstacle{
+		Cause:  fmt.Sprintf("the path MTU is at most %d whatever the interface's MTU, since AF_XDP takes larger frames only from Linux 6.6", link.PathMTU(l.maxPacket())),
+		Remedy: "upgrade, or use --link udp",
+	}
+}
+
+func (l *Link) limit() string {
+	if obstacle := l.chunkLimit(); obstacle != nil {
+		return obstacle.String()
+	}
+	return ""
+}
 
 func (l *Link) nextTable() ([]link.Address, error) {
 	addresses, vlans, err := l.host.Served(l.iface, l.config.Addresses)

@@ -100,14 +100,14 @@ func TestNewQueuesAreServedAndWakeTheWorker(t *testing.T) {
 	go func() { woken <- sleep(b.ports[0].sockets) }()
 	hostB.Run(t, "ethtool", "-L", netlab.Iface, "rx", "4")
 	hostA.Run(t, "ethtool", "-L", netlab.Iface, "tx", "4")
-	if !<-woken || len(b.ports[0].sockets.Descriptors()) != 1+4 || !sleep(a.ports[3].sockets) {
+	if !<-woken || len(b.ports[0].Descriptors()) != 1+4 || !sleep(a.ports[3].sockets) {
 		t.Fatal("the workers did not notice the new queues")
 	}
 	send(a.ports[3].sockets, b.packet(2, 8))
 	testhost.Eventually(t, "the frame arrives on the last queue", b.ports[0].set.Load().receivers[3].Ready)
 	receive(t, b.ports[0].sockets)
 	testhost.Eventually(t, "the bell is silent", func() bool {
-		b.ports[0].sockets.Wake()
+		b.ports[0].Wake()
 		n, _ := unix.Poll([]unix.PollFd{{Fd: int32(b.ports[0].replaced), Events: unix.POLLIN}}, 0)
 		return n == 0
 	})

@@ -20,33 +20,42 @@ import (
 	"github.com/rxed/rxed/bpf"
 	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/netif"
+	"github.com/rxed/rxed/internal/survey"
 )
 
 // A Link is a [link.Link] on an Ethernet interface.
 type Link struct {
 	// These do not change after Open.
-	config   Config // With the mode that was obtained.
-	log      *zap.Logger
-	ifindex  int
-	host     *netif.Host
-	resolver *netif.Resolver
-	program  *bpf.Program
-	ports    []*port
-	state    *netif.Publisher
+	config    Config // But for Allow, which mu guards.
+	log       *zap.Logger
+	ifindex   int
+	host      *netif.Host
+	resolver  *netif.Resolver
+	program   *bpf.Program
+	inherited bpf.Counters // What the program had counted before.
+	ports     []*port
+	state     *netif.Publisher
 
 	done      chan struct{}
 	following sync.WaitGroup
 
-	mu      sync.Mutex // Guards the rest. Ports never take it.
-	closed  bool
-	iface   netif.Interface
-	vlans   map[int]uint16 // IDs of the VLAN devices on the interface, by index.
-	omitted int            // Addresses that found no room in the GID table.
-	queues  []*queue
-	served  queueCount // What the queues and the ports were last fitted to.
-	failed  uint64     // The XDP program's count of failures at that time.
-	claims  claims
-	groups  map[netip.Addr]*membership
+	mu            sync.Mutex // Guards the rest. Ports never take it.
+	closed        bool
+	iface         netif.Interface
+	survey        survey.Survey
+	warned        map[survey.Obstacle]bool
+	vlans         map[int]uint16 // IDs of the VLAN devices on the interface, by index.
+	omitted       int            // Addresses that found no room in the GID table.
+	planned, mode mode           // The driver may have refused the first.
+	// ownQueues is how many queues the interface had before the program, if that has added some, and else 0.
+	ownQueues int
+	queues    []*queue
+	past      tally // Of queues that have been closed.
+	losses    losses
+	served    queueCount // What the queues and the ports were last fitted to.
+	failed    uint64     // The XDP program's count of failures at that time.
+	claims    claims
+	groups    map[netip.Addr]*membership
 }
 
 var _ link.Link = (*Link)(nil)
@@ -63,7 +72,8 @@ func Open(c Config) (*Link, error) {
 		log:    cmp.Or(c.Log, zap.NewNop()).With(zap.String("interface", c.Interface)),
 		state:  netif.NewPublisher(),
 		done:   make(chan struct{}),
-		claims: claims{},
+		warned: map[survey.Obstacle]bool{},
+		losses: losses{settling: true},
 		groups: make(map[netip.Addr]*membership),
 	}
 	if err := l.open(); err != nil {
@@ -72,6 +82,7 @@ func Open(c Config) (*Link, error) {
 	}
 	l.log.Info("link open", zap.String("mode", l.State().Mode), zap.Int("queues", len(l.queues)),
 		zap.Int("workers", c.Workers), zap.Int("mtu", l.State().MTU), zap.Bool("carrier", l.iface.Carrier))
+	l.warnOfObstacles()
 	l.follow()
 	return l, nil
 }
@@ -84,8 +95,7 @@ func (l *Link) open() (err error) {
 		return err
 	}
 	l.resolver = netif.NewResolver(l.host, l.log)
-	// The queues come after the program, because attaching can add some.
-	for _, step := range []func() error{l.findInterface, l.claimPort, l.attach, l.makePorts, l.fitQueues, l.refresh} {
+	for _, step := range []func() error{l.findInterface, l.claimPort, l.takeSurvey, l.loadProgram, l.makePorts, l.start, l.refresh} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -110,33 +120,57 @@ func (l *Link) findInterface() (err error) {
 	return err
 }
 
-// attach loads and attaches the XDP program, and settles the mode.
-func (l *Link) attach() (err error) {
-	if l.program, err = bpf.Load(l.config.Workers, l.config.Allow...); err != nil {
+func (l *Link) loadProgram() (err error) {
+	l.program = l.config.Program
+	if l.program == nil {
+		l.program, err = bpf.Load(l.config.Workers)
+	}
+	if err == nil {
+		l.inherited, err = l.program.Counters()
+	}
+	if err != nil {
 		return err
 	}
-	// A bond runs native XDP on its slaves, whose frames a socket on the bond never sees.
-	onBond := l.iface.Kind == "bond" && l.config.Mode == XDPAuto && !l.config.ZeroCopy
-	if l.config.Mode != XDPGeneric && !onBond {
-		err := l.program.AttachNative(l.ifindex)
-		if err == nil || errors.Is(err, unix.EBUSY) || l.config.Mode == XDPNative || l.config.ZeroCopy {
-			l.config.Mode = XDPNative
-			return err
-		}
-		l.log.Info("falling back to generic XDP", zap.Error(err))
+	return l.program.SetAllowed(l.config.Allow...)
+}
+
+// releaseProgram leaves one that was lent as it was found, but for its counters.
+func (l *Link) releaseProgram() error {
+	if l.config.Program == nil {
+		return l.program.Close()
 	}
-	l.config.Mode = XDPGeneric
-	return l.program.AttachGeneric(l.ifindex)
+	err := errors.Join(l.program.Detach(), l.steer(l.State().Addresses, nil))
+	for group := range l.groups {
+		err = errors.Join(err, l.program.RemoveAddress(group))
+	}
+	return err
+}
+
+func (l *Link) takeSurvey() (err error) {
+	l.survey, err = survey.Take(l.host, l.iface)
+	return err
 }
 
 func (l *Link) makePorts() error {
 	for worker := range l.config.Workers {
-		p, err := newPort(worker, l.State)
+		p, err := newPort(l.config, worker, l.State)
 		if err != nil {
 			return err
 		}
 		l.ports = append(l.ports, p)
 	}
+	return nil
+}
+
+// SetAllow replaces the networks that packets may come from.
+func (l *Link) SetAllow(networks []netip.Prefix) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := l.program.SetAllowed(networks...); err != nil {
+		return err
+	}
+	l.config.Allow = networks
+	l.state.SetAllow(networks)
 	return nil
 }
 
@@ -194,7 +228,7 @@ func (l *Link) Close() error {
 		errs = append(errs, l.host.Close())
 	}
 	if l.program != nil {
-		errs = append(errs, l.program.Close())
+		errs = append(errs, l.releaseProgram())
 	}
 	for _, m := range l.groups {
 		m.close()
@@ -203,7 +237,7 @@ func (l *Link) Close() error {
 		errs = append(errs, q.Close())
 	}
 	for _, p := range l.ports {
-		p.replaced.Close()
+		p.close()
 	}
 	l.claims.close()
 	return errors.Join(errs...)

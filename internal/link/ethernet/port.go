@@ -1,7 +1,6 @@
 package ethernet
 
 import (
-	"github.com/rxed/rxed/internal/alarm"
 	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/link/framing"
 	"github.com/rxed/rxed/transport"
@@ -27,12 +26,12 @@ type port struct {
 	deliver func(*link.Train)
 }
 
-func newPort(shard int, state func() *link.State) (*port, error) {
-	replaced, err := alarm.New()
+func newPort(c Config, shard int, state func() *link.State) (*port, error) {
+	s, err := newSockets(c, shard)
 	if err != nil {
 		return nil, err
 	}
-	p := &port{Framer: framing.New(state), sockets: &sockets{shard: shard, replaced: replaced}}
+	p := &port{Framer: framing.New(state), sockets: s}
 	p.queue.Outlet, p.open = p.sockets, func(frames [][]byte) { p.Open(frames, p.deliver) }
 	return p, nil
 }

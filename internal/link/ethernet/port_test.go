@@ -160,7 +160,7 @@ func TestMemoryIsBounded(t *testing.T) {
 	}
 	a, b := pair(t, netlab.Wire{Queues: 64}, Config{})
 	deliver(t, a.ports[0].sockets, b.ports[0].sockets, b.packet(2, 0))
-	if got := len(b.ports[0].sockets.Descriptors()); got != 1+64 {
+	if got := len(b.ports[0].Descriptors()); got != 1+64 {
 		t.Errorf("%d descriptors for 64 queues", got)
 	}
 }

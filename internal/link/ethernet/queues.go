@@ -40,15 +40,16 @@ type queueCount struct{ receive, transmit int }
 // queueConfig sizes one of count queues.
 func queueConfig(c Config, ifindex, index, count int) xdp.Config {
 	share := max(minReceiveRing, min(receiveBudget/count, maxReceiveRing))
+	shared := min(c.Workers, 2) // A stalled worker leaves half of the chunks to the others.
+	spare := 0
+	if c.ZeroCopy {
+		// The NIC receives all of the host's traffic into these chunks, so some must be left when every ring is full.
+		share, shared, spare = max(minReceiveRing, share*shared/c.Workers), c.Workers, driverChunks
+	}
 	ring := 1 << (bits.Len(uint(share)) - 1)
 	config := xdp.Config{
-		Interface: ifindex, Queue: index, ZeroCopy: c.ZeroCopy, MaxFrame: link.MaxFrame,
-		Receivers: c.Workers, ReceiveRing: ring,
-		ReceiveChunks: ring * min(c.Workers, 2), // A stalled worker leaves half to the others.
-		SendFrames:    1,
-	}
-	if c.ZeroCopy {
-		config.ReceiveChunks += driverChunks
+		Interface: ifindex, Queue: index, ZeroCopy: c.ZeroCopy, BusyPoll: c.BusyPoll, MaxFrame: link.MaxFrame,
+		Receivers: c.Workers, ReceiveRing: ring, ReceiveChunks: ring*shared + spare, SendFrames: 1,
 	}
 	if index < c.Workers {
 		config.SendFrames = sendFrames
@@ -56,10 +57,12 @@ func queueConfig(c Config, ifindex, index, count int) xdp.Config {
 	return config
 }
 
-// receiveDepth returns how many frames of the interface's MTU the smallest ring holds, which is that of
-// the queue that was added last.
+// receiveDepth returns how many frames of the interface's MTU the smallest ring holds.
 func (l *Link) receiveDepth() int {
-	chunks := l.queues[len(l.queues)-1].ring
+	chunks := maxReceiveRing
+	for _, q := range l.queues {
+		chunks = min(chunks, q.ring)
+	}
 	if l.iface.MTU+frameOverhead > chunkPayload {
 		return chunks / 2
 	}
@@ -76,7 +79,7 @@ func LockedMemory(c Config, queues int) (bytes int) {
 
 // fitQueues serves the queues that the interface has now. It runs in the link's namespace.
 //
-// Queues are only ever added, so no socket closes under a running port. That wastes little,
+// Within a mode queues are only ever added, so no socket closes under a running port. That wastes little,
 // since the kernel refuses most attempts to remove a queue that has a socket.
 func (l *Link) fitQueues() error {
 	l.served = l.countQueues()
@@ -90,17 +93,29 @@ func (l *Link) fitQueues() error {
 	if len(l.queues) == 0 {
 		return err
 	}
-	for i, q := range l.queues {
-		q.removed.Store(i >= l.served.transmit)
+	if err := l.assignQueues(); err != nil {
+		return err
 	}
-	for _, p := range l.ports {
-		p.assign(l.queues, min(l.served.transmit, len(l.queues)))
-	}
-	if errors.Is(err, unix.EINVAL) && !l.config.ZeroCopy { // The driver has room for more queues than it uses.
+	if errors.Is(err, unix.EINVAL) && !l.mode.zeroCopy { // The driver has room for more queues than it uses.
 		l.log.Debug("the interface has fewer queues than it lists", zap.Int("queues", len(l.queues)))
 		return nil
 	}
 	return err
+}
+
+// assignQueues gives the queues to the ports.
+func (l *Link) assignQueues() error {
+	// The kernel sends nothing from a socket on a queue that the program has added.
+	senders := min(cmp.Or(l.ownQueues, l.served.transmit), len(l.queues))
+	for i, q := range l.queues {
+		q.removed.Store(i >= senders)
+	}
+	for i := 0; i < len(l.ports) && senders > 0; i++ {
+		if err := l.ports[i].assign(l.queues, senders); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (l *Link) countQueues() queueCount {
@@ -110,7 +125,11 @@ func (l *Link) countQueues() queueCount {
 
 func (l *Link) addQueue() error {
 	index := len(l.queues)
-	config := queueConfig(l.config, l.ifindex, index, l.served.receive)
+	// A queue that the program has added goes away with it, and virtio then frees a zero-copy socket's memory
+	// while the NIC still has it.
+	c := l.config
+	c.ZeroCopy = l.mode.zeroCopy && (l.ownQueues == 0 || index < l.ownQueues)
+	config := queueConfig(c, l.ifindex, index, l.served.receive)
 	q, err := xdp.Open(config)
 	if err != nil {
 		return err

@@ -80,7 +80,7 @@ func (l *Link) refresh() error {
 		gone := *l.State()
 		gone.Up = false
 		l.state.Publish(&gone)
-		return fmt.Errorf("%w: the interface was removed; restart once it is back", err)
+		return fmt.Errorf("%w: the interface was removed; restart once it is back, unless rxed has --wait", err)
 	}
 	if err != nil {
 		return err
@@ -97,7 +97,7 @@ func (l *Link) refresh() error {
 	bound := slices.DeleteFunc(addresses, func(a link.Address) bool { return l.endpoints[a.IP] == nil })
 	state := &link.State{
 		Interface: iface.Name, Kind: link.UDP, Mode: "UDP sockets", MAC: iface.MAC, Up: iface.Enabled && iface.Carrier,
-		MTU: min(iface.MTU, maxPacket), Addresses: l.nextTable(bound),
+		MTU: min(iface.MTU, maxPacket), Addresses: l.nextTable(bound), Allow: l.config.Allow,
 	}
 	// Peers are taken to have the default buffer, whatever ours is.
 	state.ReceiveDepth = max(minDepth, min(l.buffer, defaultBuffer)/(int(state.PathMTU())+link.MaxOverhead))

@@ -33,7 +33,7 @@ type Config struct {
 
 // A Link is a [link.Link] on the addresses of one interface.
 type Link struct {
-	// These do not change after Open.
+	// These do not change after Open, but for config.Allow, which mu guards.
 	config   Config
 	log      *zap.Logger
 	ifindex  int
@@ -133,6 +133,15 @@ func (l *Link) Resolve(ctx context.Context, src link.Address, dst netip.Addr) (l
 
 // Route implements [link.Link].
 func (l *Link) Route(src, dst netip.Addr) link.Route { return l.resolver.Route(l.ifindex, src, dst) }
+
+// SetAllow replaces the networks that packets may come from.
+func (l *Link) SetAllow(networks []netip.Prefix) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.config.Allow = networks
+	l.state.SetAllow(networks)
+	return nil
+}
 
 // Counters implements [link.Link].
 func (l *Link) Counters(add func(name string, value uint64)) {

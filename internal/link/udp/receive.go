@@ -107,7 +107,7 @@ func (p *port) read(s *socket) (n int) {
 // open takes a datagram that holds packets of a size, and returns their number.
 func (p *port) open(e envelope, data []byte, size int) (packets int) {
 	packets = max(1, (len(data)+size-1)/max(size, 1))
-	allow := p.link.config.Allow
+	allow := p.link.State().Allow
 	switch {
 	case len(allow) > 0 && !slices.ContainsFunc(allow, func(n netip.Prefix) bool { return n.Contains(e.src) }):
 		p.count(dropDenied, packets)

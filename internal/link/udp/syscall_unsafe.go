@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rxed/rxed/internal/icrc"
+	"github.com/rxed/rxed/internal/netif"
 	"github.com/rxed/rxed/transport/wire"
 )
 
@@ -171,11 +172,4 @@ func pollNow(epoll int, events []unix.EpollEvent) int {
 }
 
 // drops returns how many datagrams the socket had no room for. It is called with the link locked.
-func (s *socket) drops() uint64 {
-	var info [unix.SK_MEMINFO_VARS]uint32
-	size := uint32(unsafe.Sizeof(info))
-	// It fails only for a socket that is closed, whose count has been taken.
-	_, _, _ = unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(s.fd), unix.SOL_SOCKET, unix.SO_MEMINFO,
-		uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
-	return uint64(info[unix.SK_MEMINFO_DROPS])
-}
+func (s *socket) drops() uint64 { return netif.Drops(s.fd) }

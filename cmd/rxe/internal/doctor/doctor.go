@@ -9,6 +9,7 @@ import (
 	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/netif"
 	"github.com/rxed/rxed/internal/report"
+	"github.com/rxed/rxed/internal/survey"
 )
 
 // A Status is the outcome of a check.
@@ -34,6 +35,10 @@ func (s Status) because(format string, args ...any) Finding {
 	return Finding{Status: s, Detail: fmt.Sprintf(format, args...)}
 }
 
+func (s Status) of(o *survey.Obstacle) Finding {
+	return Finding{Status: s, Detail: o.Cause, Remedy: o.Remedy}
+}
+
 func (f Finding) remedy(format string, args ...any) Finding {
 	f.Remedy = fmt.Sprintf(format, args...)
 	return f
@@ -41,7 +46,8 @@ func (f Finding) remedy(format string, args ...any) Finding {
 
 type examination struct {
 	host     *netif.Host
-	devices  []report.Device // Those of the running daemon.
+	devices  []report.Device              // Those of the running daemon.
+	counters map[string]map[string]uint64 // Of each of them.
 	findings []Finding
 }
 
@@ -98,11 +104,19 @@ func (e *examination) candidates() (names []string, err error) {
 	return names, err
 }
 
+// deviceOn returns the running daemon's device on an interface, or the zero value.
+func (e *examination) deviceOn(name string) report.Device {
+	if i := slices.IndexFunc(e.devices, func(d report.Device) bool { return d.Interface == name }); i >= 0 {
+		return e.devices[i]
+	}
+	return report.Device{}
+}
+
 // linkOf returns the kind of link that the running daemon has on an interface, or "".
 func (e *examination) linkOf(iface netif.Interface) link.Kind {
-	switch i := slices.IndexFunc(e.devices, func(d report.Device) bool { return d.Interface == iface.Name }); {
-	case i < 0:
-	case link.Kind(e.devices[i].Link) == link.UDP:
+	switch d := e.deviceOn(iface.Name); {
+	case d.Name == "":
+	case link.Kind(d.Link) == link.UDP:
 		return link.UDP
 	case iface.XDP:
 		return link.XDP
@@ -111,6 +125,4 @@ func (e *examination) linkOf(iface netif.Interface) link.Kind {
 }
 
 // serves reports whether the running daemon has an interface.
-func (e *examination) serves(name string) bool {
-	return slices.ContainsFunc(e.devices, func(d report.Device) bool { return d.Interface == name })
-}
+func (e *examination) serves(name string) bool { return e.deviceOn(name).Name != "" }

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"errors"
 	"net/netip"
 	"os"
@@ -8,12 +9,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/internal/dial"
 	"github.com/rxed/rxed/internal/kernel"
 	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/netif"
 	"github.com/rxed/rxed/internal/privilege"
 	"github.com/rxed/rxed/internal/report"
+	"github.com/rxed/rxed/internal/version"
 )
 
 const softRoCEModule = "/sys/module/rdma_rxe"
@@ -36,7 +39,7 @@ func checkKernel(v kernel.Version, hasAFXDP bool) Finding {
 	case !hasAFXDP:
 		return Warn.because("%v offers no AF_XDP, so rxed takes the UDP link", v).remedy("use a kernel with CONFIG_XDP_SOCKETS, and allow AF_XDP in any sandbox")
 	case v.Before(6, 6):
-		return Warn.because("%v has no multi-buffer AF_XDP, so the path MTU is at most 2048", v).remedy("upgrade to Linux 6.6 or later")
+		return Warn.because("%v has no multi-buffer AF_XDP, so with XDP the path MTU is at most 2048", v).remedy("upgrade to Linux 6.6 or later, or use --link udp")
 	}
 	return OK.because("%v, with multi-buffer AF_XDP", v)
 }
@@ -46,11 +49,11 @@ func (e *examination) checkDaemon(socket string) Finding {
 	conn, _, err := dial.Connect(dial.Options{Socket: socket})
 	if err == nil {
 		defer conn.Close()
-		e.devices, err = report.Devices(conn)
+		err = e.askDaemon(conn)
 	}
 	switch {
 	case err == nil:
-		return OK.because("answers at %s; devices: %d", socket, len(e.devices))
+		return checkVersion(e.devices[0].Version, version.String(), socket, len(e.devices))
 	case errors.Is(err, dial.ErrNoDaemon):
 		return Warn.because("none listens at %s", socket).remedy("start it (systemctl start rxed, or rxed --iface NAME), or name its socket with --socket")
 	case errors.Is(err, unix.EACCES):
@@ -59,11 +62,35 @@ func (e *examination) checkDaemon(socket string) Finding {
 	return Fail.because("%v", err).remedy("read its log (journalctl -u rxed), and restart it")
 }
 
+func (e *examination) askDaemon(conn *abi.Conn) (err error) {
+	e.devices, err = report.Devices(conn)
+	if err != nil {
+		return err
+	}
+	if len(e.devices) == 0 {
+		return errors.New("rxed lists no device")
+	}
+	all, err := report.AllStats(conn)
+	e.counters = map[string]map[string]uint64{}
+	for _, stats := range all {
+		e.counters[stats.Device] = stats.Counters
+	}
+	return err
+}
+
+func checkVersion(running, installed, socket string, devices int) Finding {
+	if running != installed {
+		return Warn.because("%s answers at %s, and this rxe is %s", cmp.Or(running, "an older rxed"), socket, installed).
+			remedy("after an upgrade, restart it (systemctl restart rxed), which ends every RDMA connection")
+	}
+	return OK.because("%s answers at %s; devices: %d", running, socket, devices)
+}
+
 func (e *examination) checkPrivileges(interfaces []string) Finding {
-	missing := privilege.ToStart.Missing()
+	missing := privilege.ToStart().Missing()
 	switch {
 	case len(missing) == 0:
-		return OK.because("this user has %v", privilege.ToStart)
+		return OK.because("this user has %v", privilege.ToStart())
 	case len(e.devices) > 0 && !slices.ContainsFunc(interfaces, func(name string) bool { return !e.serves(name) }):
 		return OK.because("rxed is running, and its clients need none")
 	}

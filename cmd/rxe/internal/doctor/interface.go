@@ -1,8 +1,10 @@
 package doctor
 
 import (
+	"cmp"
 	"errors"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -11,6 +13,8 @@ import (
 	"github.com/rxed/rxed/internal/link/ethernet"
 	"github.com/rxed/rxed/internal/netif"
 	"github.com/rxed/rxed/internal/privilege"
+	"github.com/rxed/rxed/internal/report"
+	"github.com/rxed/rxed/internal/survey"
 )
 
 const (
@@ -18,13 +22,15 @@ const (
 	overhead            = 88
 	smallestMTU         = 256 + overhead
 	fullMTU, advisedMTU = 4096 + overhead, 4200
+	halfMTU, usualMTU   = 2200, 1500
 )
 
 // A candidate is an interface, and what else the checks want to know about it.
 type candidate struct {
-	netif.Interface
-	driver
-	served     link.Kind // By the running daemon, or "".
+	survey.Survey
+	device     report.Device     // The running daemon's on it, if any.
+	counters   map[string]uint64 // Of that device.
+	served     link.Kind         // By the running daemon, or "".
 	addresses  []link.Address
 	hasAddress bool // Other than a link-local one.
 	queues     int
@@ -50,12 +56,19 @@ func (e *examination) examineInterface(name string) error {
 	if forXDP {
 		e.add(name, "driver", c.checkDriver())
 	}
+	if forXDP && c.Driver.Features&survey.ZeroCopy != 0 {
+		e.add(name, "zero-copy", c.checkZeroCopy())
+	}
 	e.add(name, "mtu", c.checkMTU())
 	if forXDP {
 		e.add(name, "queues", c.checkQueues())
 		e.add(name, "memlock", c.checkMemlock())
 		e.add(name, "vlan", c.checkVLAN())
 		e.add(name, "xdp", c.checkXDP())
+		e.add(name, "arp", warnOf(c.SharedSubnet(), "no other interface answers for its subnets"))
+	}
+	if c.served == link.XDP {
+		e.add(name, "frames", c.checkFrames())
 	}
 	e.add(name, "port", c.checkPort())
 	return nil
@@ -63,14 +76,29 @@ func (e *examination) examineInterface(name string) error {
 
 func (e *examination) inspect(iface netif.Interface) (candidate, error) {
 	addresses, vlans, err := e.host.Served(iface, nil)
-	c := candidate{Interface: iface, driver: askDriver(iface), served: e.linkOf(iface), addresses: addresses, vlans: len(vlans)}
+	if err != nil {
+		return candidate{}, err
+	}
+	c := candidate{served: e.linkOf(iface), device: e.deviceOn(iface.Name), addresses: addresses, vlans: len(vlans)}
+	c.counters = e.counters[c.device.Name]
+	c.Survey, err = survey.Take(e.host, iface)
 	c.queues, _ = e.host.Queues(iface)
 	c.hasAddress = slices.ContainsFunc(addresses, func(a link.Address) bool { return !a.IP.IsLinkLocalUnicast() })
 	return c, err
 }
 
+// warnOf turns an obstacle into a warning, and its absence into a finding that all is well.
+func warnOf(o *survey.Obstacle, format string, args ...any) Finding {
+	if o == nil {
+		return OK.because(format, args...)
+	}
+	return Warn.of(o)
+}
+
 func (c candidate) checkLink() Finding {
-	switch {
+	switch master := c.Enslaved(); {
+	case master != nil && !c.hasAddress:
+		return Warn.of(master)
 	case !c.Enabled:
 		return Fail.because("it is down").remedy("ip link set %s up", c.Name)
 	case !c.Carrier:
@@ -86,33 +114,68 @@ func (c candidate) compareLinks() Finding {
 	switch {
 	case !c.Ethernet:
 		return OK.because("only --link udp works here, since XDP needs Ethernet")
-	case c.features&xdpZeroCopy != 0:
+	case c.Driver.TellsFeatures && c.AnyToZeroCopy() == nil:
 		return OK.because("--link udp is faster than XDP in copy mode, except in latency; the driver also offers --zero-copy, which bypasses the kernel")
-	case c.features&xdpRedirect == 0 && c.tellsFeatures:
+	case c.Native() != nil || c.Driver.Lacks(survey.Redirect):
 		return OK.because("--link udp is faster, since XDP is generic here")
 	}
 	return OK.because("--link udp is faster in bandwidth and message rate, and --link xdp in latency")
 }
 
 func (c candidate) checkDriver() Finding {
-	switch {
-	case !c.tellsFeatures:
-		return OK.because("%s; this kernel does not say whether it has native XDP, but rxed's log will", c.driverName)
-	case c.features&xdpRedirect == 0:
-		return Warn.because("%s has no native XDP, and generic XDP is slower", c.driverName).remedy("use a NIC whose driver has it, such as mlx5, ice or i40e")
-	case c.features&xdpMultiBuffer == 0 && c.MTU > singleBufferMTU:
-		return Warn.because("%s may have no native XDP at MTU %d", c.driverName, c.MTU).remedy("if rxed's log says generic XDP, try a smaller MTU (ip link set %s mtu 2200)", c.Name)
+	obstacle := c.Native()
+	if c.served == "" || strings.HasPrefix(c.device.Mode, "generic") { // Native XDP may change the queues.
+		obstacle = cmp.Or(obstacle, c.NativeRefusal())
 	}
-	return OK.because("%s, with native XDP", c.driverName)
+	switch {
+	case obstacle != nil:
+		return Warn.because("%s; generic XDP is slower, and turns off GRO for all traffic", obstacle.Cause).remedy("%s", obstacle.Remedy)
+	case !c.Driver.TellsFeatures:
+		return OK.because("%s; this kernel does not say whether it has native XDP, but rxed's log will", c.Driver.Name)
+	}
+	return OK.because("%s, with native XDP", c.Driver.Name)
+}
+
+// checkZeroCopy never warns, since nobody need want that mode.
+func (c candidate) checkZeroCopy() Finding {
+	if obstacle := c.AnyToZeroCopy(); obstacle != nil {
+		return OK.because("not as things are: %v", obstacle)
+	}
+	return OK.because("the driver offers it")
+}
+
+// usefulMTU returns the MTU to advise, which is the least for the largest path MTU that the link can have here.
+// If that is not the largest there is, it says why.
+func (c candidate) usefulMTU() (mtu int, why string) {
+	limit := survey.Unlimited
+	switch {
+	case c.served == link.UDP || !c.Ethernet:
+	case strings.Contains(c.device.Mode, "zero-copy"):
+		limit, why = c.Driver.ZeroCopyMTU(), "zero-copy on "+c.Driver.Name
+	case c.Native() == nil && c.Driver.NativeMTU() < fullMTU:
+		limit, why = c.Driver.NativeMTU(), "native XDP on "+c.Driver.Name
+	case c.Kernel.Before(6, 6):
+		limit, why = fullMTU-1, "AF_XDP before Linux 6.6"
+	}
+	for _, mtu := range []int{advisedMTU, halfMTU} {
+		if mtu <= limit {
+			return mtu, why
+		}
+	}
+	return usualMTU, why
 }
 
 func (c candidate) checkMTU() Finding {
 	const remedy = "ip link set %s mtu %d, and likewise on the peers and switches"
+	mtu, why := c.usefulMTU()
+	best := link.PathMTU(mtu)
 	switch {
 	case c.MTU < smallestMTU:
-		return Fail.because("%d is too small for any path MTU", c.MTU).remedy(remedy, c.Name, advisedMTU)
-	case c.MTU < fullMTU:
-		return Warn.because("%d is too small for path MTU 4096, so bulk transfers are slower", c.MTU).remedy(remedy, c.Name, advisedMTU)
+		return Fail.because("%d is too small for any path MTU", c.MTU).remedy(remedy, c.Name, mtu)
+	case link.PathMTU(c.MTU) < best:
+		return Warn.because("%d is too small for path MTU %d, so bulk transfers are slower", c.MTU, best).remedy(remedy, c.Name, mtu)
+	case mtu < advisedMTU:
+		return OK.because("%d has room for path MTU %d, the most for %s; --link udp has no such limit", c.MTU, best, why)
 	}
 	return OK.because("%d has room for path MTU 4096", c.MTU)
 }
@@ -140,23 +203,41 @@ func (c candidate) checkVLAN() Finding {
 	switch {
 	case c.vlans == 0:
 		return OK.because("it has no VLANs")
-	case c.stripsTags:
+	case c.Driver.StripsTags:
 		return Warn.because("the NIC strips VLAN tags before XDP; traffic flows, but captures lack the tags").remedy("ethtool -K %s rxvlan off", c.Name)
 	}
 	return OK.because("VLAN tags reach XDP; VLANs: %d", c.vlans)
 }
 
 func (c candidate) checkXDP() Finding {
-	switch {
+	switch other := c.OtherProgram(); {
 	case c.served == link.XDP:
 		return OK.because("rxed's program is attached")
-	case c.XDP:
-		return Warn.because("another XDP program is attached, so rxed takes the UDP link").remedy("stop its owner, or remove it (ip link set dev %s xdp off)", c.Name)
+	case other != nil:
+		return Warn.because("%s, so rxed takes the UDP link", other.Cause).remedy("%s", other.Remedy)
 	}
-	return OK.because("no program is attached")
+	return OK.because("no program is attached; many drivers reset the link when one is attached or detached")
+}
+
+// checkFrames looks at what becomes of the frames for the running daemon.
+func (c candidate) checkFrames() Finding {
+	const remedy = "restart rxed with --xdp-mode generic or --link udp"
+	steered, lost, bypassed := c.counters["xdp_steered"], c.counters["xdp_lost"], c.counters["xdp_bypassed"]
+	switch race := c.GenericRace(c.device.Workers); {
+	case lost > 0:
+		return Fail.because("%d of the %d frames that XDP steered did not arrive", lost, steered).remedy(remedy)
+	case bypassed > steered:
+		return Warn.because("%d packets for UDP port 4791 went past XDP to the kernel", bypassed).remedy("check that nothing on the way fragments them, or " + remedy)
+	case race != nil && strings.HasPrefix(c.device.Mode, "generic"):
+		return Warn.of(race)
+	}
+	return OK.because("%s; steered: %d, lost: 0", c.device.Mode, steered)
 }
 
 func (c candidate) checkPort() Finding {
+	if hardware := c.HardwareRoCE(); hardware != nil {
+		return Fail.of(hardware)
+	}
 	if c.served != "" {
 		return OK.because("rxed holds UDP port 4791")
 	}

@@ -73,3 +73,23 @@ func TestDoctorFindsWhatIsWrongAndChangesNothing(t *testing.T) {
 		n.expectDiagnosis(t, "daemon:warn interface:fail driver:warn mtu:fail port:fail", nil, "--iface", "bridge0")
 	}
 }
+
+func TestDoctorAndLogNameTheInterfaceThatIsInTheWay(t *testing.T) {
+	host, _ := testhost.Pair(t, jumbo)
+	n := newNode(t, host)
+	sh(t, host, "ip link add child link eth0 up type macvlan")
+	other := rig.Must(bpf.Load(1))(t)
+	defer other.Close()
+	host.Do(t, func() { rig.Check(t, other.AttachGeneric(rig.Must(host.Netlink.LinkByName("child"))(t).Attrs().Index)) })
+	refused(t, n.start(t, program(t, "rxed", "--iface", netlab.Iface, "--link", "xdp")), "child is stacked on eth0", "ip link set dev child xdp off")
+	rig.Mentions(t, n.rxe(t, "doctor", "--iface", netlab.Iface), "child is stacked on eth0")
+	sh(t, host, "ip link delete child")
+
+	sh(t, host, "ip link add bridge0 up type bridge")
+	sh(t, host, "ip address flush dev eth0")
+	sh(t, host, "ip link set eth0 master bridge0")
+	n.serve(t, program(t, "rxed", "--iface", netlab.Iface))
+	rig.Mentions(t, n.rxed.Output(), "eth0 is a port of bridge0", "--iface bridge0")
+	version := strings.Fields(n.rxe(t, "--version"))[2]
+	rig.Mentions(t, n.rxe(t, "doctor"), "eth0 is a port of bridge0", "--iface bridge0", version+" answers at")
+}

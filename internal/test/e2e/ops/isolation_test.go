@@ -147,6 +147,9 @@ func TestEachOfTheUnitsCapabilitiesIsNeeded(t *testing.T) {
 	host, _ := testhost.Pair(t, jumbo)
 	n, all := newNode(t, host), unitCapabilities(t)
 	for i, name := range all {
+		if name == "perfmon" && !kernel.Running().Before(6, 6) {
+			continue // The tests of NICs show that Linux 6.1 needs it.
+		}
 		rest := slices.Delete(slices.Clone(all), i, i+1)
 		refused(t, n.start(t, n.asService(t, rest), program(t, "rxed", "--iface", netlab.Iface, "--link", "xdp")), "CAP_"+strings.ToUpper(name))
 	}

@@ -48,6 +48,9 @@ func TestBadSettingsAreRefused(t *testing.T) {
 		{"", "--iface eth0,eth0", "twice"},
 		{"", "--loopback --allow ::/0", "--allow"},
 		{"", "--loopback --group no-such-group", "no-such-group groupadd"},
+		{"", "--iface eth0, eth1", "--iface empty"},
+		{"", "--loopback false", "false --zero-copy=false"},
+		{"RXED_WORKERS=1,000", "--loopback", "RXED_WORKERS separator"},
 		{"", "--loopback --pprof", "--metrics"},
 		{"", "--loopback --metrics 9479", "--metrics localhost:9479"},
 	} {
@@ -68,5 +71,33 @@ func TestEveryFlagIsInTheManualAndTheSettingsFile(t *testing.T) {
 		if match[1] != "socket" { // The unit lets rxed write only to the default's folder.
 			rig.Mentions(t, settings, "RXED_"+strings.ToUpper(strings.ReplaceAll(match[1], "-", "_"))+"=")
 		}
+	}
+}
+
+func TestSettingsAsPeopleTypeThem(t *testing.T) {
+	_, middle, _ := testhost.Routed(t, jumbo)
+	for _, c := range []struct {
+		variables, flags []string
+		want, warning    string // The first is each device's interface, workers, mode and allowed sources.
+	}{
+		{nil, []string{"--loopback", "--workers", "010"}, " 10 loopback [];", ""},
+		{[]string{"RXED_IFACE=eth0", "RXED_ALLOW=192.0.2.0/24", "RXED_ZERO_COPY=true"}, []string{"--loopback"}, " 1 loopback [];", ""},
+		{[]string{"RXED_LOOPBACK=yes", "RXED_XDP_MODE=native"}, []string{"--iface=eth1", "--link=UDP"}, "eth1 1 UDP sockets [];", ""},
+		{[]string{"RXED_IFACE=eth0, eth1\r", "RXED_XDP_MODE=GENERIC", "RXED_ZERO_COPY=no", "RXED_LOG_LEVEL=INFO "}, nil,
+			"eth0 1 generic XDP, copy mode [];eth1 1 generic XDP, copy mode [];", ""},
+		{[]string{"RXED_LINK=udp"}, []string{"--iface", "eth0", "--xdp-mode", "native", "--allow", "192.0.2.7/2 2001:db8::1"},
+			"eth0 1 native XDP, copy mode [192.0.0.0/2 2001:db8::1/128];", `"written": "192.0.2.7/2", "allowed": "192.0.0.0/2"`},
+		{[]string{"RXED_ALLOWED=192.0.2.0/24"}, []string{"--iface", "eth0"}, "eth0 1 native XDP, copy mode [];", `"variable": "RXED_ALLOWED"`},
+	} {
+		n := newNode(t, middle).serve(t, []string{"env"}, c.variables, program(t, "rxed", c.flags...))
+		var got string
+		for _, d := range n.devices(t) {
+			got += fmt.Sprintf("%s %d %s %v;", d.Interface, d.Workers, d.Mode, d.Allow)
+		}
+		if got != c.want || strings.Contains(n.rxed.Output(), "\tWARN\t") != (c.warning != "") {
+			t.Errorf("%q %q gave %q, want %q", c.variables, c.flags, got, c.want)
+		}
+		rig.Mentions(t, n.rxed.Output(), c.warning)
+		n.rxed.Stop(t)
 	}
 }
