@@ -46,7 +46,7 @@ func listing[T report.Row](use, short string, socket *string, fetch func(*abi.Co
 
 func devicesCommand(socket *string) *cobra.Command {
 	return listing("devices", "List the devices and their GIDs", socket, report.Devices, func(w io.Writer, devices []report.Device) {
-		fmt.Fprintln(w, "DEVICE\tINTERFACE\tSTATE\tMTU\tWORKERS\tLINK\tMODE\tALLOW\tGIDS")
+		fmt.Fprintln(w, "DEVICE\tINTERFACE\tSTATE\tMTU\tWORKERS\tLINK\tMODE\tGIDS")
 		for _, d := range devices {
 			state := "down"
 			if d.Up {
@@ -59,21 +59,23 @@ func devicesCommand(socket *string) *cobra.Command {
 					gids[i] += fmt.Sprintf(" (VLAN %d)", g.VLAN)
 				}
 			}
-			fmt.Fprintf(w, "%s\t%s\t%s\t%d\t%d\t%s\t%s\t%s\t%s\n", d.Name, cmp.Or(d.Interface, "-"), state, d.MTU, d.Workers, cmp.Or(d.Link, "-"), d.Mode,
-				allowed(d), strings.Join(gids, "\n\t\t\t\t\t\t\t\t"))
+			fmt.Fprintf(w, "%s\t%s\t%s\t%d\t%d\t%s\t%s\t%s\n", d.Name, cmp.Or(d.Interface, "-"), state, d.MTU, d.Workers, cmp.Or(d.Link, "-"), d.Mode,
+				strings.Join(gids, "\n\t\t\t\t\t\t\t"))
+		}
+		for _, d := range devices {
+			if kind := link.Kind(d.Link); kind == link.XDP || kind == link.UDP {
+				fmt.Fprintf(w, "%s takes packets from %s\n", d.Name, allowed(d))
+			}
 		}
 	})
 }
 
 func allowed(d report.Device) string {
-	if len(d.Allow) == 0 && d.Link != string(link.XDP) && d.Link != string(link.UDP) {
-		return "-"
-	}
 	networks := make([]string, len(d.Allow))
 	for i, n := range d.Allow {
 		networks[i] = n.String()
 	}
-	return cmp.Or(strings.Join(networks, ","), "all")
+	return cmp.Or(strings.Join(networks, ","), "all sources")
 }
 
 func qpsCommand(socket *string) *cobra.Command {

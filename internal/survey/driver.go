@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
@@ -86,8 +87,11 @@ func doesRoCE(bus string) bool {
 	return err == nil && len(parameter.Values) > 0 && parameter.Values[0].Data == true
 }
 
+// netdevFamily asks once, since a kernel without it runs modprobe each time.
+var netdevFamily = sync.OnceValues(func() (*netlink.GenlFamily, error) { return netlink.GenlFamilyGet("netdev") })
+
 func (d *Driver) askFeatures(ifindex int) {
-	family, err := netlink.GenlFamilyGet("netdev")
+	family, err := netdevFamily()
 	if err != nil {
 		return
 	}

@@ -82,6 +82,9 @@ func Open(c Config) (*Link, error) {
 	}
 	l.log.Info("link open", zap.String("mode", l.State().Mode), zap.Int("queues", len(l.queues)),
 		zap.Int("workers", c.Workers), zap.Int("mtu", l.State().MTU), zap.Bool("carrier", l.iface.Carrier))
+	if l.mode.native && l.iface.Kind == "device" {
+		l.log.Info("many drivers reset the link when XDP is attached, and again when rxed stops; --link udp does not")
+	}
 	l.warnOfObstacles()
 	l.follow()
 	return l, nil

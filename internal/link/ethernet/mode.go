@@ -80,7 +80,6 @@ func (l *Link) genericRace() *survey.Obstacle {
 func (l *Link) enter(m mode, insist bool) (err error) {
 	before := l.countQueues()
 	if m.native {
-		l.log.Debug("attaching the XDP program, for which many drivers reset the link")
 		err = l.explainAttach(l.program.AttachNative(l.ifindex), l.survey.NativeRefusal())
 	}
 	if err != nil && !insist && !errors.Is(err, unix.EBUSY) {
