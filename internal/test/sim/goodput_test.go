@@ -94,7 +94,8 @@ func measure(n *sim.Network, flows []flow, rate float64, d time.Duration) (share
 	return sum * 8 / d.Seconds() / rate, sum * sum / squares / float64(len(flows))
 }
 
-func TestGoodputUnderRandomLoss(t *testing.T) {
+func TestBulkGoodputUnderRandomLoss(t *testing.T) {
+	skipUnderRace(t)
 	t.Parallel()
 	const rate = 5e9
 	for _, op := range []ib.Op{ib.OpWrite, ib.OpRead} {
@@ -131,7 +132,8 @@ func TestMildReorderingCausesFewResends(t *testing.T) {
 	}
 }
 
-func TestIncastFillsTheBottleneckFairly(t *testing.T) {
+func TestBulkIncastFillsTheBottleneckFairly(t *testing.T) {
+	skipUnderRace(t)
 	for _, c := range []struct {
 		hosts int
 		rate  float64

@@ -52,7 +52,8 @@ func moveData(t *testing.T, source, sink *sim.Host, op ib.Op, size int, options 
 	return startFlow(t, source, sink, op, size, options...)
 }
 
-// skipUnderRace is for tests that move gigabytes in one goroutine.
+// skipUnderRace is for tests that move gigabytes in one goroutine. They have "TestBulk" in their
+// names, by which scripts/test runs them without the race detector.
 func skipUnderRace(t *testing.T) {
 	t.Helper()
 	if testhost.Race() {
@@ -68,7 +69,7 @@ func expectShare(t *testing.T, share, want float64, sink *sim.Host, f flow) {
 	}
 }
 
-func TestOneFlowFillsItsPath(t *testing.T) {
+func TestBulkOneFlowFillsItsPath(t *testing.T) {
 	skipUnderRace(t)
 	for _, c := range []struct {
 		path
@@ -98,7 +99,7 @@ func TestOneFlowFillsItsPath(t *testing.T) {
 	}
 }
 
-func TestSendersShareAFastPortWithoutECN(t *testing.T) {
+func TestBulkSendersShareAFastPortWithoutECN(t *testing.T) {
 	skipUnderRace(t)
 	p := path{10e9, short, 256 << 10, false}
 	for _, op := range []ib.Op{ib.OpWrite, ib.OpRead} {
@@ -127,7 +128,7 @@ func TestSendersShareAFastPortWithoutECN(t *testing.T) {
 }
 
 // A requester without Config.Recovery asks for a READ at once, and goes back N.
-func TestHugeReadAskedForAtOnceIsPacedByTheResponder(t *testing.T) {
+func TestBulkHugeReadAskedForAtOnceIsPacedByTheResponder(t *testing.T) {
 	skipUnderRace(t)
 	for _, p := range []path{
 		{100e6, short, 1 << 20, false}, {1e9, short, 256 << 10, false}, {1e9, 2 * time.Millisecond, 1 << 20, false},
@@ -161,7 +162,7 @@ func peakInFlight(n *sim.Network, f flow, d time.Duration) (peak int) {
 	return peak
 }
 
-func TestWindowGrowsOnlyAsFarAsThePathNeeds(t *testing.T) {
+func TestBulkWindowGrowsOnlyAsFarAsThePathNeeds(t *testing.T) {
 	skipUnderRace(t)
 	for _, c := range []struct {
 		path
@@ -181,7 +182,7 @@ func TestWindowGrowsOnlyAsFarAsThePathNeeds(t *testing.T) {
 	}
 }
 
-func TestSmallMessagesFillALongPath(t *testing.T) {
+func TestBulkSmallMessagesFillALongPath(t *testing.T) {
 	skipUnderRace(t)
 	p, n := path{rate: 100e6, rtt: 20 * time.Millisecond}, sim.New(goodputSeed)
 	sink := p.addSink(n)
@@ -191,7 +192,7 @@ func TestSmallMessagesFillALongPath(t *testing.T) {
 	expectShare(t, share, 0.9*64/(64+74), sink, f) // Each has 74 bytes of headers.
 }
 
-func TestReadsFillAPathAtASmallDepth(t *testing.T) {
+func TestBulkReadsFillAPathAtASmallDepth(t *testing.T) {
 	skipUnderRace(t)
 	for _, c := range []struct {
 		path
@@ -212,7 +213,7 @@ func TestReadsFillAPathAtASmallDepth(t *testing.T) {
 	}
 }
 
-func TestWindowReachesTenGigabitsAtATenthOfASecond(t *testing.T) {
+func TestBulkWindowReachesTenGigabitsAtATenthOfASecond(t *testing.T) {
 	skipUnderRace(t)
 	if !*long {
 		t.Skip("it moves 3 GB; run it with -long")

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/rxed/rxed/internal/test/sim"
-	"github.com/rxed/rxed/internal/test/testhost"
 	"github.com/rxed/rxed/transport"
 	"github.com/rxed/rxed/transport/ib"
 	"github.com/rxed/rxed/transport/wire"
@@ -274,8 +273,6 @@ func forSeeds(t *testing.T, build func(*scenario)) map[string]uint64 {
 		first, last = *onlySeed, *onlySeed
 	case *seeds != 0:
 		last = *seeds
-	case testhost.Race():
-		last = 40
 	}
 	sums := map[string]uint64{}
 	for seed := first; seed <= last; seed++ {

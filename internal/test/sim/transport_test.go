@@ -43,6 +43,7 @@ func initiatorsOfOneXRCDomain(s *scenario) {
 
 // checkScenarios also checks that the scenarios were hard enough to need each kind of recovery.
 func checkScenarios(t *testing.T, build func(*scenario)) {
+	skipUnderRace(t)
 	t.Parallel()
 	sums := forSeeds(t, build)
 	t.Log(sums)
@@ -56,11 +57,12 @@ func checkScenarios(t *testing.T, build func(*scenario)) {
 	}
 }
 
-func TestRCDeliversExactlyOnceInOrder(t *testing.T)  { checkScenarios(t, rcPair) }
-func TestSRQDeliversExactlyOnceInOrder(t *testing.T) { checkScenarios(t, clientsOfOneSRQ) }
-func TestXRCDeliversExactlyOnceInOrder(t *testing.T) { checkScenarios(t, initiatorsOfOneXRCDomain) }
+func TestBulkRCDeliversExactlyOnceInOrder(t *testing.T)  { checkScenarios(t, rcPair) }
+func TestBulkSRQDeliversExactlyOnceInOrder(t *testing.T) { checkScenarios(t, clientsOfOneSRQ) }
+func TestBulkXRCDeliversExactlyOnceInOrder(t *testing.T) { checkScenarios(t, initiatorsOfOneXRCDomain) }
 
-func TestSeedReplaysExactly(t *testing.T) {
+func TestBulkSeedReplaysExactly(t *testing.T) {
+	skipUnderRace(t)
 	for seed := uint64(1); seed <= 5; seed++ {
 		a, b := newScenario(t, seed), newScenario(t, seed)
 		a.runWith(clientsOfOneSRQ)
