@@ -24,6 +24,8 @@ func init() {
 	onDevice(abi.Capture, (*session).startCapture)
 	onDevice(abi.SetFaults, (*session).setFaults)
 	onDevice(abi.QueryFaults, func(s *session, _ abi.Empty) (abi.Faults, error) { return s.dev.Faults(), nil })
+	onDevice(abi.SetPeerFaults, (*session).setPeerFaults)
+	onDevice(abi.QueryPeerFaults, func(s *session, c abi.PeerCursor) (abi.PeerFaults, error) { return s.dev.PeerFaults(c.After), nil })
 	onDevice(abi.FailQP, func(s *session, r abi.FailRequest) (abi.Empty, error) {
 		cause := ib.CauseInjected
 		if r.Undelivered {
@@ -67,17 +69,34 @@ func giveListing[T report.Row](s *session, list func(*Device) []T) error {
 	return nil
 }
 
-func (s *session) setFaults(f abi.Faults) (abi.Empty, error) {
+func (s *session) checkFaults(f abi.Faults) error {
 	switch {
 	case !s.privileged():
-		return abi.Empty{}, abi.Refuse(unix.EPERM, "faults hit every user's traffic; run as root or as rxed's own user, or start a private rxed --loopback")
+		return abi.Refuse(unix.EPERM, "faults hit every user's traffic; run as root or as rxed's own user, or start a private rxed --loopback")
 	case f.Delay < 0 || f.Delay > int64(maxFaultDelay):
-		return abi.Empty{}, abi.Refuse(unix.EINVAL, "the delay is %v; use 0 to %v", time.Duration(f.Delay), maxFaultDelay)
+		return abi.Refuse(unix.EINVAL, "the delay is %v; use 0 to %v", time.Duration(f.Delay), maxFaultDelay)
 	case max(f.Loss, f.Duplicate, f.Reorder) > abi.FaultScale:
-		return abi.Empty{}, abi.Refuse(unix.EINVAL, "a chance is above 100%%; lower it")
+		return abi.Refuse(unix.EINVAL, "a chance is above 100%%; lower it")
 	}
-	s.dev.SetFaults(f)
-	return abi.Empty{}, nil
+	return nil
+}
+
+func (s *session) setFaults(f abi.Faults) (abi.Empty, error) {
+	err := s.checkFaults(f)
+	if err == nil {
+		s.dev.SetFaults(f)
+	}
+	return abi.Empty{}, err
+}
+
+func (s *session) setPeerFaults(f abi.PeerFaults) (abi.Empty, error) {
+	if err := s.checkFaults(f.Faults); err != nil {
+		return abi.Empty{}, err
+	}
+	if peer := f.Peer.Addr(); !peer.IsValid() || peer.IsUnspecified() || peer.IsMulticast() {
+		return abi.Empty{}, abi.Refuse(unix.EINVAL, "no packet comes from that address; name one of the peer's own")
+	}
+	return abi.Empty{}, s.dev.SetPeerFaults(f)
 }
 
 // A capture is a running capture.

@@ -33,6 +33,20 @@ func (d *Device) SetFaults(f abi.Faults) {
 	}
 }
 
+// SetPeerFaults replaces what the device does to the packets from one address.
+func (d *Device) SetPeerFaults(f abi.PeerFaults) error {
+	if !d.tap.SetPeerFaults(f.Peer.Addr(), f.Faults) {
+		return abi.Refuse(unix.ENOSPC, "%d peers have faults of their own already; clear some", abi.MaxFaultPeers)
+	}
+	for _, s := range d.shards {
+		s.Wake()
+	}
+	return nil
+}
+
+// PeerFaults returns the faults of the first peer after an address, or zeros.
+func (d *Device) PeerFaults(after abi.GID) abi.PeerFaults { return d.tap.PeerFaults(after.Addr()) }
+
 // Faults returns what SetFaults has set.
 func (d *Device) Faults() abi.Faults { return d.tap.Faults() }
 

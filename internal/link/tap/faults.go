@@ -19,28 +19,7 @@ const (
 	maxReleased = 128
 )
 
-// Faults describes a bad network.
-type Faults = abi.Faults
-
-// SetFaults replaces what is done to the packets that arrive. Those that are being delayed arrive at
-// their port's next Receive.
-func (t *Tap) SetFaults(f Faults) {
-	if f == (Faults{Seed: f.Seed}) {
-		t.faults.Store(nil)
-	} else {
-		t.faults.Store(&f)
-	}
-}
-
-// Faults returns the last setting.
-func (t *Tap) Faults() Faults {
-	if f := t.faults.Load(); f != nil {
-		return *f
-	}
-	return Faults{}
-}
-
-// An injector loses, doubles, reorders and delays the packets of one port.
+// An injector loses, doubles, reorders and delays the packets that one port gets from one peer, or from all others.
 type injector struct {
 	faults *Faults
 	random *rand.Rand
@@ -48,17 +27,11 @@ type injector struct {
 	usual, late delayLine
 	train       link.Train // The one being passed on.
 
-	lost, duplicated, reordered atomic.Uint64
+	*harm
 }
 
-// restart takes new settings, or none, after it has passed on all that the old ones delayed.
-func (in *injector) restart(f *Faults, shard int, deliver func(*link.Train)) {
-	in.release(transport.Never-1, math.MaxInt, deliver)
-	in.faults, in.usual, in.late = f, delayLine{}, delayLine{}
-	if f != nil {
-		in.random = rand.New(rand.NewPCG(f.Seed, uint64(shard)))
-	}
-}
+// harm counts what the injectors of a port have done.
+type harm struct{ lost, duplicated, reordered atomic.Uint64 }
 
 func (in *injector) happens(chance uint32) bool { return in.random.Uint32N(abi.FaultScale) < chance }
 

@@ -2,6 +2,7 @@
 package tap
 
 import (
+	"sync"
 	"sync/atomic"
 
 	"github.com/rxed/rxed/internal/link"
@@ -13,7 +14,8 @@ import (
 // for a shard: each port follows them from its next train on.
 type Tap struct {
 	capture atomic.Pointer[Capture]
-	faults  atomic.Pointer[Faults]
+	plan    atomic.Pointer[plan] // Nil without faults.
+	editing sync.Mutex           // Held to replace the plan.
 }
 
 // A port passes all through while its tap has no settings.
@@ -22,8 +24,8 @@ type port struct {
 	tap   *Tap
 	shard int
 
-	capture  *Capture // The one that the inner port is mirrored to.
-	injector injector
+	capture   *Capture // The one that the inner port is mirrored to.
+	injectors injectors
 
 	arrive  func(*link.Train) // Made once, since making a closure allocates.
 	deliver func(*link.Train)
@@ -36,10 +38,10 @@ func (t *Tap) Wrap(inner link.Port, shard int) link.Port {
 	p := &port{Port: inner, tap: t, shard: shard}
 	p.arrive = func(train *link.Train) {
 		p.followFaults()
-		if p.injector.faults == nil {
+		if p.injectors.plan == nil {
 			p.deliver(train)
 		} else {
-			p.injector.inject(p.now, train, p.deliver)
+			p.injectors.inject(p.now, train, p.deliver)
 		}
 	}
 	return p
@@ -65,8 +67,8 @@ func (p *port) mirrorTo(c *Capture) {
 }
 
 func (p *port) followFaults() {
-	if f := p.tap.faults.Load(); f != p.injector.faults {
-		p.injector.restart(f, p.shard, p.deliver)
+	if next := p.tap.plan.Load(); next != p.injectors.plan {
+		p.injectors.follow(next, p.shard, p.deliver)
 	}
 }
 
@@ -80,15 +82,15 @@ func (p *port) Receive(now transport.Time, deliver func(*link.Train)) int {
 	p.followCapture()
 	p.followFaults()
 	n := p.Port.Receive(now, p.arrive)
-	if p.injector.faults != nil {
-		n += p.injector.release(now, maxReleased, deliver)
+	if p.injectors.plan != nil {
+		n += p.injectors.release(now, deliver)
 	}
 	return n
 }
 
 func (p *port) Sleep() transport.Time {
-	until := min(p.Port.Sleep(), p.injector.nextDue())
-	if p.tap.faults.Load() != p.injector.faults {
+	until := min(p.Port.Sleep(), p.injectors.nextDue())
+	if p.tap.plan.Load() != p.injectors.plan {
 		return 0
 	}
 	return until
@@ -97,7 +99,7 @@ func (p *port) Sleep() transport.Time {
 func (p *port) Counters(add func(name string, value uint64)) {
 	p.Port.Counters(add)
 	add("capture_missed", p.missed.Load())
-	add("drop_injected", p.injector.lost.Load())
-	add("injected_duplicates", p.injector.duplicated.Load())
-	add("injected_reorders", p.injector.reordered.Load())
+	add("drop_injected", p.injectors.lost.Load())
+	add("injected_duplicates", p.injectors.duplicated.Load())
+	add("injected_reorders", p.injectors.reordered.Load())
 }

@@ -208,6 +208,7 @@
 #define RXED_MAX_CQ_DEPTH 4194304
 #define RXED_MAX_DELIVERY 16384
 #define RXED_MAX_DESCRIPTORS 67
+#define RXED_MAX_FAULT_PEERS 256
 #define RXED_MAX_GIDS 64
 #define RXED_MAX_GROUP_MEMBERS 256
 #define RXED_MAX_GROUPS 256
@@ -756,6 +757,20 @@ struct rxed_pause_request {
 _Static_assert(offsetof(struct rxed_pause_request, paused) == 0, "as in Go");
 _Static_assert(sizeof(struct rxed_pause_request) == 4, "as in Go");
 
+struct rxed_peer_cursor {
+	uint8_t after[16];
+};
+_Static_assert(offsetof(struct rxed_peer_cursor, after) == 0, "as in Go");
+_Static_assert(sizeof(struct rxed_peer_cursor) == 16, "as in Go");
+
+struct rxed_peer_faults {
+	uint8_t peer[16];
+	struct rxed_faults faults;
+};
+_Static_assert(offsetof(struct rxed_peer_faults, peer) == 0, "as in Go");
+_Static_assert(offsetof(struct rxed_peer_faults, faults) == 16, "as in Go");
+_Static_assert(sizeof(struct rxed_peer_faults) == 48, "as in Go");
+
 struct rxed_ring_layout {
 	uint32_t offset;
 	uint32_t slots;
@@ -1207,6 +1222,16 @@ static inline int rxed_query_faults(struct rxed_conn *conn, struct rxed_faults *
 static inline int rxed_fail_qp(struct rxed_conn *conn, const struct rxed_fail_request *request, struct rxed_fds *fds)
 {
 	return rxed_call(conn, 29, request, sizeof *request, NULL, 0, fds);
+}
+
+static inline int rxed_set_peer_faults(struct rxed_conn *conn, const struct rxed_peer_faults *request, struct rxed_fds *fds)
+{
+	return rxed_call(conn, 56, request, sizeof *request, NULL, 0, fds);
+}
+
+static inline int rxed_query_peer_faults(struct rxed_conn *conn, const struct rxed_peer_cursor *request, struct rxed_peer_faults *reply, struct rxed_fds *fds)
+{
+	return rxed_call(conn, 57, request, sizeof *request, reply, sizeof *reply, fds);
 }
 
 static inline int rxed_configure(struct rxed_conn *conn, const struct rxed_settings *request, struct rxed_fds *fds)

@@ -2,8 +2,11 @@
 package inspect
 
 import (
+	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
+	"syscall"
 
 	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/internal/dial"
@@ -56,6 +59,26 @@ func (d *Device) SetFaults(f abi.Faults) error {
 
 // Faults returns the device's faults.
 func (d *Device) Faults() (abi.Faults, error) { return abi.QueryFaults.Do(d.conn, abi.Empty{}) }
+
+// SetPeerFaults replaces the faults of the frames from one address.
+func (d *Device) SetPeerFaults(peer netip.Addr, f abi.Faults) error {
+	_, err := abi.SetPeerFaults.Do(d.conn, abi.PeerFaults{Peer: abi.GIDOf(peer), Faults: f})
+	return err
+}
+
+// PeerFaults returns the peers that have faults of their own.
+func (d *Device) PeerFaults() (all []abi.PeerFaults, err error) {
+	for cursor := (abi.PeerCursor{}); ; {
+		next, err := abi.QueryPeerFaults.Do(d.conn, cursor)
+		switch {
+		case errors.Is(err, syscall.EOPNOTSUPP): // An older rxed, which can have none.
+			return nil, nil
+		case err != nil || next.Faults.None():
+			return all, err
+		}
+		all, cursor.After = append(all, next), next.Peer
+	}
+}
 
 // FailQP moves a QP to the error state, as a fault of the hardware would.
 func (d *Device) FailQP(n ib.QPN) error {
