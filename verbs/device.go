@@ -22,7 +22,7 @@ type Option interface {
 type option = dial.Option
 
 // WithSocket names the daemon's control socket. The default, which "" also gives, is
-// $RXED_SOCKET, or else /run/rxed/rxed.sock.
+// $RXED_SOCKET, or else /run/rxed/rxed.sock, or else that of the daemon which "rxe up" has started.
 func WithSocket(path string) Option { return dial.Setter(func(o *dial.Options) { o.Socket = path }) }
 
 // WithDevice picks a device by its name or by that of its interface. The default, which "" also

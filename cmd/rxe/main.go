@@ -25,7 +25,8 @@ var moreCommands []func(socket *string) *cobra.Command
 
 func command() *cobra.Command {
 	root := &cobra.Command{Use: "rxe", Short: "Inspect and try out rxed", Version: version.String(), SilenceUsage: true, SilenceErrors: true}
-	socket := root.PersistentFlags().String("socket", "", "`PATH` of rxed's control socket (default $RXED_SOCKET, else "+dial.DefaultSocket+")")
+	socket := root.PersistentFlags().String("socket", "", "`PATH` of rxed's control socket (default $RXED_SOCKET, else "+dial.DefaultSocket+", else that of rxe up)")
+	addHostFlag(root, socket)
 	root.AddCommand(
 		devicesCommand(socket),
 		qpsCommand(socket),

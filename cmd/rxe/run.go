@@ -15,13 +15,14 @@ func init() { moreCommands = append(moreCommands, runCommand) }
 func runCommand(socket *string) *cobra.Command {
 	var config launch.Config
 	var keeper int
+	var iface string
 	cmd := &cobra.Command{
 		Use:   "run -- COMMAND [ARGUMENT...]",
 		Short: "Run an unmodified RDMA program on rxed",
 		Long: `Run a program, and all that it starts, with rxed's libibverbs and librdmacm in place of the system's.
 If no rxed is running and none is named, the command gets a private loopback device.`,
 		Example: `  rxe run -- ibv_devinfo
-  rxe run -- ib_write_bw 192.0.2.1
+  rxe run --iface eth0 -- ib_write_bw 192.0.2.1
   rxe run --expect-traffic -- make check`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
@@ -32,7 +33,7 @@ If no rxed is running and none is named, the command gets a private loopback dev
 			if cmd.Flags().Changed(launch.KeeperFlag) {
 				run = func(c launch.Config) (int, error) { return launch.Keep(c, keeper) }
 			}
-			status, err := run(config)
+			status, err := runOnDaemon(config, iface, run)
 			if err != nil {
 				fmt.Fprintln(cmd.ErrOrStderr(), "rxe:", err)
 			}
@@ -41,6 +42,7 @@ If no rxed is running and none is named, the command gets a private loopback dev
 		},
 	}
 	cmd.Flags().BoolVar(&config.ExpectTraffic, "expect-traffic", false, "fail if the command sent no RDMA packet")
+	cmd.Flags().StringVar(&iface, "iface", "", "start your own rxed on the interface `NAME` if none serves it, until its last command ends")
 	cmd.Flags().IntVar(&keeper, launch.KeeperFlag, 0, "")
 	cmd.Flags().Lookup(launch.KeeperFlag).Hidden = true
 	cmd.Flags().SetInterspersed(false) // The command's flags are its own, with or without --.

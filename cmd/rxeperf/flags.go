@@ -54,7 +54,7 @@ func (o *options) define(f *pflag.FlagSet) {
 	f.Uint16VarP(&o.port, "port", "p", 18515, "TCP `PORT` of the server")
 	f.StringVarP(&o.device, "ib-dev", "d", "", "`NAME` of the device or its interface (default the first)")
 	f.IntVarP(&o.GIDIndex, "gid-index", "x", o.GIDIndex, "`INDEX` of the local GID; -1 is the address of the TCP connection")
-	f.StringVar(&o.socket, "socket", "", "`PATH` of rxed's control socket (default $RXED_SOCKET, else "+dial.DefaultSocket+")")
+	f.StringVar(&o.socket, "socket", "", "`PATH` of rxed's control socket (default $RXED_SOCKET, else "+dial.DefaultSocket+", else that of rxe up)")
 	f.StringVar(&o.embedded, "embedded", "", "run the device in this process on `IFACE`, with no daemon")
 	f.Var(&o.link, "link", "of the embedded device: xdp, udp, or auto for xdp where it can be had")
 	f.BoolVar(&o.json, "json", false, "print one JSON object for each size")

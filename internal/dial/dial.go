@@ -71,7 +71,7 @@ func Connect(o Options) (*abi.Conn, int, error) {
 	socket := o.Conn
 	if socket == nil {
 		var err error
-		if socket, err = connect(Socket(o.Socket)); err != nil {
+		if socket, err = connect(Find(o.Socket)); err != nil {
 			return nil, 0, err
 		}
 	}
@@ -95,7 +95,7 @@ func connect(path string) (*net.UnixConn, error) {
 	case err == nil:
 		return conn, nil
 	case errors.Is(err, syscall.ENOENT), errors.Is(err, syscall.ECONNREFUSED):
-		return nil, fmt.Errorf("%w at %s; start one (rxed --iface NAME, or rxed --loopback), or point RXED_SOCKET at its socket", ErrNoDaemon, path)
+		return nil, fmt.Errorf("%w at %s; start one (rxe up, rxed --iface NAME, or rxed --loopback), or point RXED_SOCKET at its socket", ErrNoDaemon, path)
 	case errors.Is(err, syscall.EACCES):
 		return nil, fmt.Errorf("connect to rxed at %s: %w; run as root, or as a member of the socket's group", path, syscall.EACCES)
 	default:

@@ -45,7 +45,7 @@ func checkKernel(v kernel.Version, hasAFXDP bool) Finding {
 }
 
 func (e *examination) checkDaemon(socket string) Finding {
-	socket = dial.Socket(socket)
+	socket = dial.Find(socket)
 	conn, _, err := dial.Connect(dial.Options{Socket: socket})
 	if err == nil {
 		defer conn.Close()

@@ -1,8 +1,10 @@
 package launch
 
 import (
+	"debug/buildinfo"
 	"debug/elf"
 	"os"
+	"runtime/debug"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -21,7 +23,7 @@ func obstacle(path string) string {
 		return "is setuid or setgid, so it will not see rxed; start rxe run as its owner"
 	case capabilities > 0 && os.Getuid() != 0:
 		return "has file capabilities, so it will not see rxed; run a copy of it, which has none"
-	case isStatic(path):
+	case isStatic(path) && !isPureGo(path):
 		return "is statically linked, so a libibverbs inside it will not see rxed; link it with the shared one"
 	}
 	return ""
@@ -34,4 +36,10 @@ func isStatic(path string) bool {
 	}
 	defer program.Close()
 	return !slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })
+}
+
+// isPureGo reports whether a program has no C in it, and so no libibverbs. It finds rxed by itself.
+func isPureGo(path string) bool {
+	info, err := buildinfo.ReadFile(path)
+	return err == nil && slices.Contains(info.Settings, debug.BuildSetting{Key: "CGO_ENABLED", Value: "0"})
 }

@@ -1,0 +1,90 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"github.com/rxed/rxed/cmd/rxe/internal/background"
+	"github.com/rxed/rxed/cmd/rxe/internal/launch"
+	"github.com/rxed/rxed/internal/dial"
+	"github.com/rxed/rxed/internal/report"
+)
+
+// runOnDaemon settles which daemon a command gets, and keeps the user's own from ending under it.
+func runOnDaemon(c launch.Config, iface string, run func(launch.Config) (int, error)) (status int, err error) {
+	socket, hold, err := chooseDaemon(c.Socket, iface)
+	if hold != nil {
+		defer func() { err = errors.Join(err, hold.Release()) }()
+	}
+	if err != nil {
+		return launch.StatusFailed, err
+	}
+	c.Socket = socket
+	return run(c)
+}
+
+// chooseDaemon returns no socket if the command is to have a private daemon. It may return a hold with an error.
+func chooseDaemon(named, iface string) (socket string, hold *background.Hold, err error) {
+	own := background.Daemon{Socket: dial.OwnSocket()}
+	if dial.CheckPrivate(filepath.Dir(own.Socket)) == nil {
+		hold, _ = own.Hold() // It comes before the search, or the daemon could end in between. A full disk must not stop a command on another daemon.
+	}
+	socket = dial.Find(named)
+	if iface != "" && !serves(socket, iface) {
+		if named != "" {
+			return "", hold, fmt.Errorf("no rxed at %s serves %s; leave out --iface, or leave out --socket and --host", named, iface)
+		}
+		hold, err = borrow(hold, iface)
+		return own.Socket, hold, err
+	}
+	if socket == own.Socket {
+		return socket, hold, nil
+	}
+	if hold != nil {
+		err = hold.Release()
+	}
+	if _, absent := dial.Listener(socket); named == "" && os.Getenv("RXED_SOCKET") == "" && errors.Is(absent, dial.ErrNoDaemon) {
+		return "", nil, errors.Join(err, checkAlone())
+	}
+	return socket, nil, err
+}
+
+// borrow makes sure that the user's own daemon serves an interface. It takes a hold unless it is given one.
+func borrow(hold *background.Hold, iface string) (*background.Hold, error) {
+	own, err := background.Own()
+	if err == nil && hold == nil {
+		hold, err = own.Hold()
+	}
+	if err == nil {
+		err = hold.Borrow([]string{"--iface", iface})
+	}
+	if err == nil && !serves(own.Socket, iface) {
+		err = fmt.Errorf("your rxed is up, but not on %s; run rxe down, or rxe up with an --iface for each interface", iface)
+	}
+	return hold, err
+}
+
+func serves(socket, iface string) bool {
+	conn, _, err := dial.Connect(dial.Options{Socket: socket})
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	devices, _ := report.Devices(conn) // One that cannot say serves nothing.
+	return slices.ContainsFunc(devices, func(d report.Device) bool { return d.Interface == iface && d.Link != "loopback" })
+}
+
+// checkAlone returns an error if this process is one of several ranks, whose private devices would never meet.
+func checkAlone() error {
+	for _, variable := range []string{"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"} {
+		if ranks, _ := strconv.Atoi(os.Getenv(variable)); ranks > 1 {
+			return fmt.Errorf("no rxed is running, so each of the %d ranks would get a private device and reach no other; "+
+				"run rxe up first, or write rxe run --iface NAME", ranks)
+		}
+	}
+	return nil
+}
