@@ -77,4 +77,6 @@ include internal/test/e2e/nics/nics.mk
 
 include deploy/deploy.mk
 
+include deploy/containers.mk
+
 include bench/bench.mk
