@@ -16,6 +16,8 @@ import (
 type copies struct {
 	on atomic.Bool
 
+	lanes atomic.Uint32 // A bit for each that a QP has.
+
 	regions sync.Map      // From Key to *MR, for those of RegisterMR.
 	changes atomic.Uint64 // Of that map.
 
@@ -78,32 +80,49 @@ type sendCopier struct {
 	key     Key // The last that was looked up,
 	region  *MR // and its registered region, if it has one.
 	changes uint64
+
+	lane *lane
 }
 
-// copySmall turns a request that has been written to its slot into one that holds its data, if it can.
-func (qp *QP) copySmall(slot []byte, r *SendWR) {
-	s, c := &qp.copier, &qp.dev.copies
-	if len(r.SGEs) != 1 || uint(r.SGEs[0].Length)-1 >= uint(qp.config.MaxInline) || !carriesData(r.Op) {
-		return
-	}
+func (qp *QP) isFenced() bool {
+	s := &qp.copier
 	s.fenced = s.fenced && int32(qp.send.ring.Head.Load()-s.fenceEnd) < 0
-	sge := r.SGEs[0]
+	return s.fenced
+}
+
+// source returns the bytes of an element that is inside a registered region, or nil.
+func (qp *QP) source(sge SGE) []byte {
+	s, c := &qp.copier, &qp.dev.copies
 	if changes := c.changes.Load(); sge.Key != s.key || changes != s.changes {
 		found, _ := c.regions.Load(sge.Key)
 		s.key, s.changes = sge.Key, changes
 		s.region, _ = found.(*MR)
 	}
-	if s.fenced || s.region == nil {
-		return
+	if s.region == nil {
+		return nil
 	}
 	bytes, offset := s.region.Bytes(), sge.Addr-s.region.addr.Load()
 	if offset > uint64(len(bytes)) || uint64(sge.Length) > uint64(len(bytes))-offset {
+		return nil
+	}
+	return bytes[offset:][:sge.Length]
+}
+
+// copyData follows the writing of a request to its slot. A small one then holds its data, if it can, and a
+// large one is marked for staging.
+func (qp *QP) copyData(slot []byte, r *SendWR) {
+	if len(r.SGEs) != 1 || !carriesData(r.Op) {
 		return
 	}
-	e, rest := abi.At[abi.SendEntry](slot), slot[abi.SendEntrySize:]
-	if tryCopy(rest, bytes[offset:][:sge.Length]) {
+	sge, e, rest := r.SGEs[0], abi.At[abi.SendEntry](slot), slot[abi.SendEntrySize:]
+	switch data := qp.source(sge); {
+	case len(data) == 0, len(data) > maxStaged:
+	case len(data) > qp.config.MaxInline:
+		qp.planStaging(e)
+	case qp.isFenced():
+	case tryCopy(rest, data):
 		e.Flags, e.Count, e.Operand, e.Region = e.Flags|ib.SendInline|abi.SendCopied, uint16(sge.Length), sge.Addr, sge.Key
-	} else {
+	default:
 		putSGEs(rest, r.SGEs)
 	}
 }

@@ -118,18 +118,21 @@ func (qp *QP) PostSend(requests ...SendWR) error {
 			qp.copier.fenced, qp.copier.fenceEnd = true, q.tail+uint32(i)+1
 		}
 		if copying {
-			qp.copySmall(slot, r)
+			qp.copyData(slot, r)
 		}
 	}
 	q.tail += uint32(len(requests))
 	q.ring.Tail.Store(q.tail)
 	qp.dev.ring(qp.worker, qp.doorbell)
+	if l := qp.copier.lane; l != nil {
+		qp.stageSends(l)
+	}
 	return nil
 }
 
 func (qp *QP) putSend(slot []byte, r *SendWR, index int) error {
 	e, rest := abi.At[abi.SendEntry](slot), slot[abi.SendEntrySize:]
-	e.ID, e.Op, e.Flags, e.Imm, e.Dest = r.ID, r.Op, r.Flags&^(ib.SendInline|abi.SendCopied), r.Imm, uint32(r.SRQ)
+	e.ID, e.Op, e.Flags, e.Imm, e.Dest = r.ID, r.Op, r.Flags&^(ib.SendInline|abi.SendCopied|abi.SendStaged), r.Imm, uint32(r.SRQ)
 	e.RemoteAddr, e.RKey, e.Operand, e.Compare = r.Remote.Addr, r.Remote.Key, r.Operand, r.Compare
 	switch {
 	case len(r.Inline) == 0 && len(r.SGEs) <= qp.send.maxSGE:

@@ -119,5 +119,6 @@ func (qp *QP) Close() error {
 func (qp *QP) free() {
 	qp.recv.close()
 	qp.send.close()
+	qp.releaseLane()
 	abi.Unmap(qp.mapping)
 }

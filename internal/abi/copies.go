@@ -20,7 +20,7 @@ var (
 	Pause = define[PauseRequest, Empty](32, "Pause")
 )
 
-// FeatureCopies in an OpenReply says that the daemon has the calls above and knows SendCopied.
+// FeatureCopies in an OpenReply says that the daemon has the calls above and knows SendCopied and SendStaged.
 const FeatureCopies = 1
 
 // GuardRequest names a page that the client has mapped, writable, at a random address. The device starts
@@ -40,6 +40,20 @@ type PauseRequest struct {
 // address is in Operand and whose key is in Region. The device checks those as if it had read them.
 const SendCopied ib.SendFlags = 1 << 7
 
+// SendStaged says that the client may copy the data of the request's one ib.SGE to its lanes, even after it has
+// published the request. It then stores 1 plus the copy's offset in the lanes in Compare, which was 0.
+const SendStaged ib.SendFlags = 1 << 6
+
+// StagedAt returns the Compare of the request in a slot.
+func StagedAt(slot []byte) *atomic.Uint64 { return At[atomic.Uint64](slot[32:]) }
+
+// The lanes follow the delivery log in its memory. How it uses them is up to the client.
+const (
+	Lanes       = 8
+	LaneSize    = 1 << 20
+	LanesOffset = DeliveryHeaderSize + DeliveryLogSize + MaxDelivery
+)
+
 // A delivery log holds received messages that have yet to be copied to their buffers: a DeliveryHeader,
 // and DeliveryLogSize bytes of records. A record is a Delivery and its data, padded to a multiple of
 // DeliverySize. Positions count bytes and only grow. A record that starts near the end runs on into spare bytes.
@@ -51,7 +65,7 @@ const (
 	DeliverySize       = 16
 	DeliveryLogSize    = 256 << 10
 	MaxDelivery        = 16 << 10
-	DeliveryMemorySize = DeliveryHeaderSize + DeliveryLogSize + MaxDelivery
+	DeliveryMemorySize = LanesOffset + Lanes*LaneSize
 )
 
 // A DeliveryHeader starts a delivery log.
@@ -81,7 +95,7 @@ type DeliveryLog struct {
 
 // DeliveryLogIn returns the log in a mapping of DeliveryMemorySize bytes.
 func DeliveryLogIn(mapping []byte) DeliveryLog {
-	return DeliveryLog{At[DeliveryHeader](mapping), mapping[DeliveryHeaderSize:DeliveryMemorySize]}
+	return DeliveryLog{At[DeliveryHeader](mapping), mapping[DeliveryHeaderSize:LanesOffset]}
 }
 
 // Put starts a record at a position, and returns as Record does.

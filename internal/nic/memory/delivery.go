@@ -20,6 +20,8 @@ const (
 // deliveries is the device's end of a client's [abi.DeliveryLog]. The client can write all of it, and
 // reaches no memory but its own by that.
 type deliveries struct {
+	lanes *grant
+
 	mu      sync.Mutex
 	log     abi.DeliveryLog
 	tail    uint64
@@ -29,7 +31,7 @@ type deliveries struct {
 
 // UseDeliveries has small messages left in a log from now on, for the client to copy to their buffers.
 func (p *Process) UseDeliveries(mapping []byte) {
-	p.deliveries.Store(&deliveries{log: abi.DeliveryLogIn(mapping)})
+	p.deliveries.Store(&deliveries{lanes: lanesIn(mapping), log: abi.DeliveryLogIn(mapping)})
 }
 
 // TakeDelivery returns where the record of the message that has just been placed ends, or 0 if it has none.

@@ -50,6 +50,7 @@ type View struct {
 	copier *Copier
 	domain *Domain
 	recent [3]*grant          // The last used for reading locally, for writing locally, and remotely.
+	lanes  *grant             // Its client's, once that has staged a request.
 	bound  map[*Window]*grant // The type 2 windows that were bound through it.
 }
 
@@ -68,6 +69,9 @@ func (v *View) find(key ib.Key, need ib.Access) *grant {
 	recent := &v.recent[min(need, 2)]
 	if (*recent).gives(key, need) {
 		return *recent
+	}
+	if v.lanes.gives(key, need) {
+		return v.lanes
 	}
 	g := v.copier.table.find(key, v.domain, v.copier.shard)
 	if !g.gives(key, need) || g.window != nil && (need&ib.AccessRemote == 0 || g.via != nil && g.via != v) {

@@ -16,6 +16,13 @@ type QP interface {
 	Fail(ib.Cause)
 }
 
+// Memory is a QP's memory, if that lets its client copy the data of requests.
+type Memory interface {
+	transport.Memory
+	// Staged returns the element for the copy of another, which is at an offset of the client's lanes.
+	Staged(original ib.SGE, offset uint64) ib.SGE
+}
+
 // A PairConfig describes the queues of a QP. An XRC target has none, and takes the zero value.
 type PairConfig struct {
 	Mapping                  []byte
@@ -57,7 +64,8 @@ func (b *Batch) NewPair(c PairConfig) *Pair {
 func (p *Pair) Equip(c *transport.Config) {
 	c.Observer, c.Shared = p, p.recv.srq != nil
 	if p.send.cq != nil {
-		c.Send, p.send.memory = &p.send, c.Memory
+		c.Send = &p.send
+		p.send.memory, _ = c.Memory.(Memory)
 	}
 	if p.recv.cq != nil {
 		c.Recv = &p.recv

@@ -85,7 +85,7 @@ type sendQueue struct {
 	pair      *Pair
 	cq        *CQ
 	maxInline uint32
-	memory    transport.Memory
+	memory    Memory
 	route     func(abi.Handle) bool // Nil unless it is for datagrams.
 }
 
@@ -113,9 +113,14 @@ func (q *sendQueue) Next(r *transport.SendRequest) bool {
 	default:
 		ok = n <= q.maxInline
 		r.SGEs, r.Inline = r.SGEs[:0], append(r.Inline[:0], rest[:min(n, q.maxInline)]...)
-		if r.Flags&abi.SendCopied != 0 && !q.memory.Allows(e.Region, r.Operand, n, 0) {
+		if r.Flags&abi.SendCopied != 0 && (q.memory == nil || !q.memory.Allows(e.Region, r.Operand, n, 0)) {
 			// Without the client's copy, it fails when and as it should.
 			r.Flags, r.SGEs = r.Flags&^ib.SendInline, append(r.SGEs, ib.SGE{Addr: r.Operand, Length: n, Key: e.Region})
+		}
+	}
+	if r.Flags&abi.SendStaged != 0 && len(r.SGEs) == 1 && q.memory != nil {
+		if at := abi.StagedAt(slot).Load(); at != 0 {
+			r.SGEs[0] = q.memory.Staged(r.SGEs[0], at-1)
 		}
 	}
 	switch {

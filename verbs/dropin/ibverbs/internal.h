@@ -36,8 +36,9 @@ struct mapping {
 	size_t size;
 };
 
-// The delivery log.
+// The delivery log, and the lanes behind it.
 struct deliveries {
+	_Atomic uint32_t lanes; // A bit for each that a QP has.
 	_Atomic uint64_t done; // How far it has been carried out without a fault.
 	pthread_mutex_t lock;  // Guards the rest.
 	struct mapping mapping;
@@ -129,7 +130,7 @@ struct batch {
 	int error;
 };
 
-// A send queue's part in copying small messages.
+// A send queue's part in copying messages.
 struct send_copier {
 	uint32_t limit; // What a slot has room for.
 	// A fenced request, and so every one behind it, must see what earlier READs bring.
@@ -137,6 +138,7 @@ struct send_copier {
 	uint32_t fence_end;
 	struct span recent; // The last that was looked up,
 	uint64_t changes;   // and when.
+	struct lane *lane;
 };
 
 struct qp {
@@ -304,6 +306,8 @@ int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **ba
 int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 int begin_send(struct qp *qp, uint32_t earlier, struct rxed_send_entry **entry);
 void note_fence(struct qp *qp, uint32_t earlier, unsigned int flags);
+bool is_fenced(struct qp *qp);
+const void *locate_source(struct qp *qp, struct ibv_sge sge);
 int put_sges(struct qp *qp, struct rxed_send_entry *entry, const struct ibv_sge *list, size_t count);
 int append_inline(struct qp *qp, struct rxed_send_entry *entry, const void *data, size_t size);
 int put_bind(struct qp *qp, struct rxed_send_entry *entry, const struct ibv_mw *mw, uint32_t rkey,
@@ -340,6 +344,11 @@ void *abandon(struct ibv_context *context, uint32_t handle, struct mapping *mapp
 // srq.c
 struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr);
 int get_srq_num(struct ibv_srq *srq, uint32_t *number);
+
+// stage.c
+void plan_staging(struct qp *qp, struct rxed_send_entry *entry, uint32_t length);
+void stage_sends(struct qp *qp);
+void release_lane(struct qp *qp);
 
 // wr.c
 int check_send_ops(enum ibv_qp_type type, uint64_t ops);

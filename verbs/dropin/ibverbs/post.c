@@ -57,23 +57,33 @@ static bool carries_data(enum ibv_wr_opcode op)
 	       op == IBV_WR_SEND_WITH_IMM || op == IBV_WR_SEND_WITH_INV;
 }
 
-// Copies a small message into its slot, which saves the daemon a system call, and reports whether it did.
-static bool copy_small(struct qp *qp, struct rxed_send_entry *entry, struct ibv_sge sge)
+bool is_fenced(struct qp *qp)
+{
+	struct send_copier *copier = &qp->copier;
+	copier->fenced = copier->fenced && (int32_t)(load_head(&qp->send.ring) - copier->fence_end) < 0;
+	return copier->fenced;
+}
+
+// Returns the bytes of an element that is inside a region, or NULL.
+const void *locate_source(struct qp *qp, struct ibv_sge sge)
 {
 	struct context *context = context_of(qp->verbs.context);
 	struct send_copier *copier = &qp->copier;
-	if (sge.length - 1 >= copier->limit || !context->copies || !carries_data(entry->op))
-		return false;
-	copier->fenced = copier->fenced && (int32_t)(load_head(&qp->send.ring) - copier->fence_end) < 0;
 	uint64_t changes = context->regions.changes;
 	if (sge.lkey != copier->recent.key || changes != copier->changes) {
 		copier->recent = find_span(context, sge.lkey);
 		copier->changes = changes;
 	}
 	uint64_t offset = sge.addr - copier->recent.iova, length = copier->recent.length;
-	if (copier->fenced || offset > length || sge.length > length - offset)
+	return offset > length || sge.length > length - offset ? NULL : (void *)((uintptr_t)copier->recent.start + offset);
+}
+
+// Copies a small message into its slot, which saves the daemon a system call, and reports whether it did.
+static bool copy_small(struct qp *qp, struct rxed_send_entry *entry, struct ibv_sge sge)
+{
+	if (sge.length - 1 >= qp->copier.limit || is_fenced(qp))
 		return false;
-	const void *data = (void *)((uintptr_t)copier->recent.start + offset);
+	const void *data = locate_source(qp, sge);
 	if (!data || !try_copy(entry + 1, data, sge.length, data))
 		return false;
 	entry->flags |= IBV_SEND_INLINE | RXED_SEND_COPIED;
@@ -87,9 +97,12 @@ int put_sges(struct qp *qp, struct rxed_send_entry *entry, const struct ibv_sge 
 {
 	if (count > qp->send.max_sge)
 		return rxed_refuse(EINVAL, "the request has more elements than max_send_sge; create the QP with more");
-	entry->flags &= ~(IBV_SEND_INLINE | RXED_SEND_COPIED);
-	if (count == 1 && copy_small(qp, entry, list[0]))
-		return 0;
+	entry->flags &= ~(IBV_SEND_INLINE | RXED_SEND_COPIED | RXED_SEND_STAGED);
+	if (count == 1 && context_of(qp->verbs.context)->copies && carries_data(entry->op)) {
+		if (copy_small(qp, entry, list[0]))
+			return 0;
+		plan_staging(qp, entry, list[0].length);
+	}
 	entry->count = count;
 	copy_sges(entry + 1, list, count);
 	return 0;
@@ -102,7 +115,7 @@ int append_inline(struct qp *qp, struct rxed_send_entry *entry, const void *data
 	if (size)
 		memcpy((char *)(entry + 1) + entry->count, data, size);
 	entry->count += size;
-	entry->flags |= IBV_SEND_INLINE;
+	entry->flags = (entry->flags & ~RXED_SEND_STAGED) | IBV_SEND_INLINE;
 	return 0;
 }
 
@@ -127,6 +140,8 @@ void publish_sends(struct qp *qp, uint32_t count)
 	qp->send.tail += count;
 	publish_tail(&qp->send.ring, qp->send.tail);
 	ring_doorbell(&context_of(qp->verbs.context)->doorbells, qp->worker, qp->doorbell);
+	if (qp->copier.lane)
+		stage_sends(qp);
 }
 
 static int put_data(struct qp *qp, struct rxed_send_entry *entry, const struct ibv_send_wr *wr)

@@ -140,6 +140,7 @@ int ibv_destroy_qp(struct ibv_qp *verbs)
 		return errno;
 	unwatch_datagrams(qp);
 	discard_completions(verbs);
+	release_lane(qp);
 	unmap_shared(&qp->mapping);
 	free(qp);
 	return 0;
