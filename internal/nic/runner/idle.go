@@ -26,6 +26,8 @@ const (
 	// backoffSpinTime replaces sharedSpinTime during a backoff. A client that busy-waits does so for
 	// data, not for its send completions, and being woken from another CPU costs several frames.
 	backoffSpinTime = 60 * time.Microsecond
+	// maxSkipped bounds the messages between two hand-overs to a client that does not reply.
+	maxSkipped = 4096
 )
 
 // A step is what a worker does between two passes.
@@ -35,6 +37,8 @@ const (
 	stepSpin step = iota
 	stepYield
 	stepSleep
+	// stepHandOver is a sleep that leaves delayed ACKs to go with the client's reply.
+	stepHandOver
 )
 
 // An idlePolicy is what a worker's own goroutine remembers between passes.
@@ -45,7 +49,9 @@ type idlePolicy struct {
 	lastWork, lastYield transport.Time
 	backoffEnd          transport.Time
 	backoff             time.Duration
-	fds                 []unix.PollFd
+	// After a hand-over that brought no reply, a growing number of messages get none.
+	skip, skipRun int
+	fds           []unix.PollFd
 }
 
 // plan picks the step after a pass.
@@ -64,6 +70,8 @@ func (w *Worker) plan(did engine.Progress) step {
 	p.newResults, p.newData = p.newResults || did.Completed || did.Placed, p.newData || did.Placed
 	shared, backingOff, idle := w.shard.HasClientOn(p.cpu), now < p.backoffEnd, now.Sub(p.lastWork)
 	switch {
+	case backingOff && shared && did.Placed && !did.More && p.expectsReply():
+		return stepHandOver
 	case did.Worked && (did.More || !shared || backingOff || !p.newResults):
 		return stepSpin
 	case backingOff && (p.newData || !shared || idle > backoffSpinTime), idle > spinTime:
@@ -74,6 +82,25 @@ func (w *Worker) plan(did engine.Progress) step {
 		return stepYield
 	}
 	return stepSpin
+}
+
+// expectsReply reports whether a message that has just been placed gets a hand-over.
+func (p *idlePolicy) expectsReply() bool {
+	p.skip = max(p.skip-1, 0)
+	return p.skip == 0
+}
+
+// handOver gives the CPU at once to a client that busy-waits for data. If that replies, as such clients
+// mostly do, its message and the ACK share one system call, and the ACK has not delayed it.
+func (w *Worker) handOver() {
+	p := &w.idle
+	w.sleep(Now().Add(transport.MaxACKDelay))
+	if p.fds[1].Revents != 0 {
+		p.skipRun /= 2
+	} else {
+		p.skipRun = min(4*p.skipRun+1, maxSkipped)
+		p.skip = p.skipRun
+	}
 }
 
 func (p *idlePolicy) yield() {
@@ -91,10 +118,11 @@ func (p *idlePolicy) yield() {
 	p.backoffEnd = p.lastYield.Add(p.backoff)
 }
 
-// sleep waits for a frame, a kick, the alarm or the next timer.
-func (w *Worker) sleep() {
+// sleep waits for a frame, a kick, the alarm or the next timer. Delayed ACKs leave first, unless they may
+// wait until a time that is not 0.
+func (w *Worker) sleep(acksWait transport.Time) {
 	w.lock.enter()
-	if w.shard.ReleaseACKs() {
+	if acksWait == 0 && w.shard.ReleaseACKs() {
 		w.lock.leave()
 		return
 	}
@@ -102,6 +130,9 @@ func (w *Worker) sleep() {
 	w.asleep.Store(true)
 	w.status.Asleep.Store(1)
 	deadline := min(w.port.Sleep(), w.shard.Deadline())
+	if deadline != 0 {
+		deadline = max(deadline, acksWait)
+	}
 	fds := w.pollSet()
 	w.lock.leave()
 

@@ -98,7 +98,9 @@ func (w *Worker) run() {
 		case stepYield:
 			w.idle.yield()
 		case stepSleep:
-			w.sleep()
+			w.sleep(0)
+		case stepHandOver:
+			w.handOver()
 		case stepSpin:
 		}
 	}
