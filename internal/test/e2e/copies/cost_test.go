@@ -4,6 +4,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/internal/test/rig"
 	"github.com/rxed/rxed/verbs"
 )
@@ -34,8 +35,12 @@ func TestEachByteIsCopiedOnce(t *testing.T) {
 			b.Done()
 		}
 		n := w.Stats(t).Counters
+		least := uint64(payload)
+		if w.client { // It may have staged the WRITEs.
+			least /= 2
+		}
 		// On a busy machine a few packets are sent twice, and a READ request stands for up to 64.
-		if read := n["copy_read_bytes"]; read < payload || read > payload+n["resent_pkts"]*64<<10 || n["copy_written_bytes"] != payload {
+		if read := n["copy_read_bytes"]; read < least || read > payload+n["resent_pkts"]*64<<10 || n["copy_written_bytes"] != payload {
 			t.Errorf("for %d bytes and %d resent packets, %d were read and %d written", payload, n["resent_pkts"], read, n["copy_written_bytes"])
 		}
 	})
@@ -74,6 +79,63 @@ func TestWritesThatArriveTogetherShareACall(t *testing.T) {
 		b.ExpectBytes(0, want)
 		if calls := w.counter(t, "copy_syscalls"); calls > messages/4 {
 			t.Errorf("%d WRITEs took %d system calls", messages, calls)
+		}
+	})
+}
+
+// Each message has bytes of its own. The first fit the lane, and the others wait for room.
+func TestLargeSendsAreStagedAsRoomComesFree(t *testing.T) {
+	const fitting, messages, size = 10, 300, 100_000
+	onEveryWay(t, func(t *testing.T, w way) {
+		a, b := rig.Connected(t, w.Open(t), w.Open(t), rig.Options{Registered: true, Size: messages * size})
+		want := a.Fill(0, messages*size, 1)
+		a.MoveTo(verbs.StateSQD) // The daemon must not come first.
+		for i := range fitting {
+			a.Post(remote(verbs.OpWrite, a, b, i*size, size))
+		}
+		a.MoveTo(verbs.StateRTS)
+		for range fitting {
+			a.Done()
+		}
+		if read := w.counter(t, "copy_read_bytes"); (read == 0) != w.client {
+			t.Errorf("the daemon has read %d bytes", read)
+		}
+		for i := fitting; i < messages+32; i++ {
+			if i < messages {
+				a.Post(remote(verbs.OpWrite, a, b, i*size, size))
+			}
+			if i >= fitting+32 {
+				a.Done()
+			}
+		}
+		b.ExpectBytes(0, want)
+	})
+}
+
+func TestMoreQPsSendThanThereAreLanes(t *testing.T) {
+	const qps, size = abi.Lanes + 2, 50_000
+	onEveryWay(t, func(t *testing.T, w way) {
+		a, b := w.pair(t)
+		for round := range uint32(2) { // The second gets the lanes of the first.
+			want := a.Fill(0, qps*size, round)
+			var senders []*rig.End
+			for i := range qps {
+				from, to := a.Sibling(verbs.QPConfig{}), b.Sibling(verbs.QPConfig{})
+				rig.Connect(from, to)
+				from.MoveTo(verbs.StateSQD)
+				from.Post(remote(verbs.OpWrite, a, b, i*size, size))
+				senders = append(senders, from)
+			}
+			before := w.counter(t, "copy_read_bytes")
+			for _, e := range senders {
+				e.MoveTo(verbs.StateRTS)
+				e.Done()
+				rig.Check(t, e.QP.Close())
+			}
+			b.ExpectBytes(0, want)
+			if read := w.counter(t, "copy_read_bytes") - before; w.client && read >= qps*size {
+				t.Errorf("the daemon has read %d bytes", read)
+			}
 		}
 	})
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/rxed/rxed/verbs"
 )
 
-// sizes has one that the library copies, and one that it does not.
-var sizes = []int{64, 100_000}
+// sizes has one that the library copies to its slot, one that it stages, and one that it leaves to the daemon.
+var sizes = []int{64, 100_000, 300_000}
 
 func TestABadKeyGivesAnErrorCompletion(t *testing.T) {
 	onEveryWay(t, func(t *testing.T, w way) {

@@ -33,6 +33,10 @@ func TestCopies(t *testing.T) {
 					t.Errorf("small SENDs took %d system calls, and the listing shows %q", calls, way)
 				}
 				sender.Stop(t)
+				start(t, "staged_sends").Success(t)
+				if c := n.Stats(t).Counters; (c["copy_read_bytes"] < c["copy_written_bytes"]*9/10) != (copier == "library") {
+					t.Errorf("the daemon has read %d of %d bytes", c["copy_read_bytes"], c["copy_written_bytes"])
+				}
 				for _, name := range []string{
 					"bad_keys", "bad_addresses", "other_addresses", "fence", "tail_lands_last", "any_thread", "send_comes_first",
 					"nothing_afterwards", "dereg_during_writes", "model", "own_faults", "exec", "fork_during_traffic", "main_thread_exits",

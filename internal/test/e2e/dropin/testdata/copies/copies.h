@@ -8,7 +8,7 @@
 #define EVERY_RIGHT (WRITABLE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
 #define FOR_EACH_SIZE(size) for (size_t size = SMALL; size <= LARGE; size += LARGE - SMALL)
 
-// The library copies a SMALL message, and never a LARGE one.
+// The library copies a SMALL message to its slot, and stages a LARGE one.
 enum { SMALL = 200, LARGE = 100000, MEMORY = 1 << 20 };
 
 // A QP with a device, a CQ and a region of its own.

@@ -16,6 +16,31 @@ static void small_sends(void)
 	pause();
 }
 
+// Many lanes' worth of messages, each with bytes of its own. The test sees that the daemon has not read all.
+static void staged_sends(void)
+{
+	enum { OUTSTANDING = 10 };
+	new_pair();
+	for (unsigned round = 0; round < 20; round++) {
+		size_t size = LARGE - round * 4999;
+		fill(a.bytes, OUTSTANDING * size, round);
+		assert(!ibv_modify_qp(a.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_SQD}, IBV_QP_STATE));
+		for (int i = 0; i < 3 * OUTSTANDING; i++) { // The last find the lane full.
+			size_t at = i % OUTSTANDING * size;
+			post(IBV_WR_RDMA_WRITE, range(a.mr, at, size), at, 0);
+		}
+		assert(!ibv_modify_qp(a.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RTS}, IBV_QP_STATE));
+		for (int i = 0; i < 3 * OUTSTANDING; i++) { // Each post stages more.
+			size_t at = i % OUTSTANDING * size;
+			assert(!status_of(&a));
+			post(IBV_WR_RDMA_WRITE, range(a.mr, at, size), at, 0);
+		}
+		for (int i = 0; i < 3 * OUTSTANDING; i++)
+			assert(!status_of(&a));
+		assert(!memcmp(a.bytes, b.bytes, OUTSTANDING * size));
+	}
+}
+
 static struct ibv_sge spoil(struct end *e, int how, size_t size)
 {
 	struct ibv_sge sge = range(e->mr, 0, size);
@@ -256,8 +281,17 @@ static void model(void)
 }
 
 const struct check semantics_checks[] = {
-	CHECK(small_sends),      CHECK(bad_keys),           CHECK(bad_addresses),
-	CHECK(other_addresses),  CHECK(fence),              CHECK(tail_lands_last),
-	CHECK(any_thread),       CHECK(send_comes_first),   CHECK(nothing_afterwards),
-	CHECK(dereg_during_writes), CHECK(model), {0},
+	CHECK(small_sends),
+	CHECK(staged_sends),
+	CHECK(bad_keys),
+	CHECK(bad_addresses),
+	CHECK(other_addresses),
+	CHECK(fence),
+	CHECK(tail_lands_last),
+	CHECK(any_thread),
+	CHECK(send_comes_first),
+	CHECK(nothing_afterwards),
+	CHECK(dereg_during_writes),
+	CHECK(model),
+	{0},
 };
