@@ -72,7 +72,7 @@ type hello struct {
 func (e *end) run(ctx context.Context, conn net.Conn) (err error) {
 	ctx, e.peer = newPeer(ctx, conn, e.role.other())
 	defer func() { e.peer.close(err) }()
-	if err := e.greet(ctx, conn.LocalAddr()); err != nil {
+	if err := e.greet(ctx, conn); err != nil {
 		return err
 	}
 	sizes, err := e.sizes(e.pathMTU())
@@ -92,15 +92,15 @@ func (e *end) run(ctx context.Context, conn net.Conn) (err error) {
 }
 
 // greet checks the settings against the device and against the other end's.
-func (e *end) greet(ctx context.Context, stream net.Addr) (err error) {
+func (e *end) greet(ctx context.Context, stream net.Conn) (err error) {
 	if e.info, err = e.dev.Query(); err != nil {
 		return err
 	}
-	gid, err := e.chooseGID(stream)
+	gid, err := e.chooseGID(stream.LocalAddr())
 	if err := cmp.Or(e.Check(), e.checkLimits(&e.info), err); err != nil {
 		return err
 	}
-	e.local = hello{e.terms(), gid, cmp.Or(verbs.MTU(e.MTU), e.info.MTU), cmp.Or(e.Reads, e.info.MaxReads)}
+	e.local = hello{e.terms(), gid, cmp.Or(verbs.MTU(e.MTU), fitRoute(e.info.MTU, gid, stream)), cmp.Or(e.Reads, e.info.MaxReads)}
 	theirs, err := e.peer.exchange(ctx, message{Hello: e.local})
 	if err != nil {
 		return err

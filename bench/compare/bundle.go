@@ -88,7 +88,7 @@ func (b bundle) do(ctx context.Context, op verbs.Op, want verbs.Status) error {
 		}
 		for _, c := range completions[:n] {
 			if c.Status != want {
-				return fmt.Errorf("a request ended in %v, not in %v", c.Status, want)
+				return fmt.Errorf("a request ended in %w, not in %w", c.Status, want)
 			}
 		}
 		completions = completions[n:]

@@ -42,7 +42,7 @@ func overruled(flags *pflag.FlagSet, c *daemon.Config) []string {
 	if link.Kind(c.Link) == link.UDP {
 		names = append(names, xdpFlags...)
 	}
-	if insistsOnXDP(flags, c) {
+	if insistsOnXDP(c) {
 		names = append(names, "link")
 	}
 	if c.XDPMode == ethernet.XDPGeneric {
@@ -71,13 +71,13 @@ func readEnvironment(flags *pflag.FlagSet, c *daemon.Config) (err error) {
 	return err
 }
 
-func insistsOnXDP(flags *pflag.FlagSet, c *daemon.Config) bool {
-	return flags.Changed("xdp-mode") || c.ZeroCopy || c.BusyPoll
+func insistsOnXDP(c *daemon.Config) bool {
+	return c.XDPMode != ethernet.XDPAuto || c.ZeroCopy || c.BusyPoll
 }
 
 // settleLink makes the flags that only XDP has insist on that link.
-func settleLink(flags *pflag.FlagSet, c *daemon.Config) error {
-	if !insistsOnXDP(flags, c) {
+func settleLink(c *daemon.Config) error {
+	if !insistsOnXDP(c) {
 		return nil
 	}
 	if link.Kind(c.Link) == link.UDP {

@@ -51,7 +51,7 @@ Each flag can also be set in the environment: --xdp-mode as RXED_XDP_MODE, and s
 			if err := readEnvironment(flags, &config); err != nil {
 				return err
 			}
-			if err := settleLink(flags, &config); err != nil {
+			if err := settleLink(&config); err != nil {
 				return err
 			}
 			log := newLogger(level.Level)
@@ -72,7 +72,7 @@ Each flag can also be set in the environment: --xdp-mode as RXED_XDP_MODE, and s
 	f.StringVar(&reload.file, "settings", "", "on SIGHUP, read RXED_ALLOW anew from `FILE`")
 	f.IntVar(&config.Workers, "workers", 1, "worker threads for each device")
 	f.Var((*cpuList)(&config.CPUs), "cpus", "pin the workers to these CPUs, such as 2,4-7")
-	f.Var(&config.XDPMode, "xdp-mode", "auto, native or generic; it insists on XDP")
+	f.Var(&config.XDPMode, "xdp-mode", "auto, native or generic; the last two insist on XDP")
 	f.BoolVar(&config.ZeroCopy, "zero-copy", false, "use zero-copy AF_XDP, which needs the driver's support")
 	f.BoolVar(&config.BusyPoll, "busy-poll", false, "let busy workers poll the NIC's queues themselves; it insists on XDP")
 	f.StringVar(&config.Metrics, "metrics", "", "serve /metrics and /healthz over HTTP at `ADDR`, such as localhost:9479")

@@ -40,7 +40,7 @@ func (o *options) define(f *pflag.FlagSet) {
 	f.BoolVarP(&o.Managed, "rdma_cm", "R", false, "connect the QPs through the connection manager")
 	f.BoolVar(&o.Verify, "verify", false, "check every byte of every message, which is slower")
 
-	f.IntVarP(&o.MTU, "mtu", "m", 0, "path MTU in `BYTES` (default the largest that both links carry)")
+	f.IntVarP(&o.MTU, "mtu", "m", 0, "path MTU in `BYTES` (default the largest that both links and routes carry)")
 	f.IntVarP(&o.Reads, "outs", "o", 0, "`N` READs or atomics outstanding on a QP (default the device's limit)")
 	f.IntVarP(&o.SendDepth, "tx-depth", "t", o.SendDepth, "`N` send requests outstanding on a QP")
 	f.IntVarP(&o.RecvDepth, "rx-depth", "r", o.RecvDepth, "`N` receives posted on a QP")

@@ -2,6 +2,12 @@ package cm
 
 import "github.com/rxed/rxed/transport/ib"
 
+// IsLargeREQ reports whether a datagram asks for a connection with a path MTU that needs jumbo frames.
+func (mad *MAD) IsLargeREQ() bool {
+	msg, ok := decode(mad)
+	return ok && msg.kind == kindREQ && msg.mtu() > 1024
+}
+
 // IsDREQ reports whether a datagram asks to end a connection.
 func (mad *MAD) IsDREQ() bool {
 	msg, ok := decode(mad)

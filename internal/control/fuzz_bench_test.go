@@ -89,6 +89,7 @@ func (b *bench) settle() {
 	for range 1000 {
 		busy := b.dev.Drive()
 		for b.far.Inbox().Receive(b.checkFrames) > 0 {
+			continue
 		}
 		if !busy {
 			return

@@ -14,8 +14,10 @@ import (
 const (
 	// Headroom is how many bytes must be readable before a bare packet. Their values do not matter.
 	Headroom = 64
-	// MinBare and MaxBare bound the size of a bare packet, which is whole words.
-	MinBare, MaxBare = 12 + Size, 4096 + 64
+	// MinBare is the size of a BTH and an ICRC. Every bare packet is whole words.
+	MinBare = 12 + Size
+	// MaxBare is room for the largest payload under any headers.
+	MaxBare = 4096 + 64
 
 	// bareStart is the ipStart that stands for blank headers.
 	bareStart = -(ipv4Size + udpSize)

@@ -126,6 +126,14 @@ func (s *State) IsLocal(ip netip.Addr) bool {
 	return ip.IsValid() && slices.ContainsFunc(s.Addresses, func(a Address) bool { return a.IP == ip })
 }
 
+// Find returns the entry of the GID table for an address, or else that address on an interface.
+func (s *State) Find(ip netip.Addr, ifindex int) Address {
+	if i := slices.IndexFunc(s.Addresses, func(a Address) bool { return a.IP == ip }); i >= 0 && ip.IsValid() {
+		return s.Addresses[i]
+	}
+	return Address{IP: ip, Interface: ifindex}
+}
+
 // ReachesLoopback reports whether loopback addresses other than the device's own may be other devices.
 func (s *State) ReachesLoopback() bool {
 	return s.Kind == UDP && slices.ContainsFunc(s.Addresses, func(a Address) bool { return a.IP.IsLoopback() })

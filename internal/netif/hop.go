@@ -39,6 +39,9 @@ type hop struct {
 	mac      atomic.Pointer[link.MAC]
 	resolved chan struct{} // Closed once there is a MAC.
 
+	// learnedMTU is the route's after the last probe. The kernel forgets it within minutes.
+	learnedMTU atomic.Int32
+
 	outdated, suspected chan struct{}
 }
 
@@ -118,6 +121,9 @@ func (h *hop) refresh() error {
 func (h *hop) discoverMTU(via neighbour) {
 	if via != direct && via.ip != h.path.dst {
 		h.report(h.host.discoverMTU(h.path))
+		if r, err := h.host.find(h.path); err == nil {
+			h.learnedMTU.Store(int32(r.MTU))
+		}
 	}
 }
 

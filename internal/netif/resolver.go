@@ -1,8 +1,10 @@
 package netif
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"net/netip"
 	"sync"
 	"time"
@@ -43,14 +45,20 @@ func NewPassiveResolver(host *Host, log *zap.Logger) *Resolver {
 }
 
 // Route implements [link.Link], for a source on an interface.
-func (r *Resolver) Route(ifindex int, src, dst netip.Addr) link.Route {
-	found, err := r.host.find(path{link.Address{IP: src, Interface: ifindex}, dst, r.passive})
+func (r *Resolver) Route(src link.Address, dst netip.Addr) link.Route {
+	p := path{src, dst, r.passive}
+	found, err := r.host.find(p)
 	if err != nil {
 		return link.Route{}
 	}
-	if found.MTU == 0 && found.LinkIndex != ifindex {
+	if found.MTU == 0 && found.LinkIndex != src.Interface {
 		iface, _ := r.host.InterfaceByIndex(found.LinkIndex) // If it has gone, so has the route.
 		found.MTU = iface.MTU
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if h := r.hops[p]; h != nil && h.learnedMTU.Load() != 0 {
+		found.MTU = min(cmp.Or(found.MTU, math.MaxInt), int(h.learnedMTU.Load()))
 	}
 	return link.Route{Source: toAddr(found.Src), MTU: found.MTU}
 }

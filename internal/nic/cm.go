@@ -74,7 +74,7 @@ func (m *manager) run() {
 		case a := <-m.arrivals:
 			m.awaitACKs(&a)
 			m.mu.Lock()
-			m.protocol.Handle(runner.Now(), a.path, &a.mad)
+			m.handle(a.path, &a.mad)
 		case <-m.timer.C:
 			m.mu.Lock()
 			m.due = transport.Never
@@ -88,6 +88,19 @@ func (m *manager) run() {
 		}
 		m.unlock()
 	}
+}
+
+// handle gives the protocol a MAD. A REQ for a large path MTU first waits for the way back to be resolved,
+// since only that finds a narrow hop.
+func (m *manager) handle(path cm.Path, mad *cm.MAD) {
+	if !m.IsLocal(path.Remote) && mad.IsLargeREQ() && m.routes.parked < maxDepartures {
+		if r := m.routeFor(path, maxReplyRoutes); r != nil && r.path == nil {
+			m.routes.parked++
+			r.requests = append(r.requests, *mad)
+			return
+		}
+	}
+	m.protocol.Handle(runner.Now(), path, mad)
 }
 
 // unlock sets the timer for what the owner of the lock has changed.

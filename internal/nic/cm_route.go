@@ -29,6 +29,7 @@ type madRoute struct {
 	path     *link.Path // Nil while it is being resolved.
 	users    map[*CMID]struct{}
 	parked   []*cm.MAD // Those that wait for it to be resolved.
+	requests []cm.MAD  // Those that have come along it, and wait likewise.
 	lastUsed transport.Time
 }
 
@@ -74,9 +75,9 @@ func (m *manager) resolve(path cm.Path, r *madRoute) {
 	}
 	m.mu.Lock()
 	defer m.unlock()
-	c, parked := &m.routes, r.parked
-	c.parked -= len(parked)
-	r.path, r.parked = found, nil
+	c, parked, requests := &m.routes, r.parked, r.requests
+	c.parked -= len(parked) + len(requests)
+	r.path, r.parked, r.requests = found, nil, nil
 	if c.closed {
 		found.Release()
 	}
@@ -84,7 +85,7 @@ func (m *manager) resolve(path cm.Path, r *madRoute) {
 		id.routeResolved(path, err)
 	}
 	if err != nil {
-		m.unsent.Add(uint64(len(parked)))
+		m.unsent.Add(uint64(len(parked) + len(requests)))
 		for id := range r.users {
 			id.dropRoute()
 		}
@@ -93,6 +94,9 @@ func (m *manager) resolve(path cm.Path, r *madRoute) {
 	}
 	for _, mad := range parked {
 		m.depart(found, mad)
+	}
+	for i := range requests {
+		m.protocol.Handle(runner.Now(), path, &requests[i])
 	}
 	c.touch(r)
 }

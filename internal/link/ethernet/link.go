@@ -205,12 +205,7 @@ func (l *Link) Resolve(ctx context.Context, src link.Address, dst netip.Addr) (l
 
 // Route implements [link.Link].
 func (l *Link) Route(src, dst netip.Addr) link.Route {
-	for _, a := range l.State().Addresses {
-		if a.IP == src && src.IsValid() {
-			return l.resolver.Route(a.Interface, src, dst)
-		}
-	}
-	return l.resolver.Route(l.ifindex, src, dst)
+	return l.resolver.Route(l.State().Find(src, l.ifindex), dst)
 }
 
 // Close detaches the XDP program and releases all else. A second call does nothing.

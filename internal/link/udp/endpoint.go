@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
+	"math/rand/v2"
 	"slices"
 
 	"golang.org/x/net/bpf"
@@ -16,12 +16,17 @@ import (
 	"github.com/rxed/rxed/transport/wire"
 )
 
+// Senders have ports from senderPorts up to flowPorts.
+const senderPorts, flowPorts = 0x8000, 0xc000
+
 // An endpoint is the sockets of one address, by shard.
 //
-// A device with one worker sends from port 4791, and puts packets for any QPs into one train. A
-// receiver gives all that comes from that port to one of its workers, which passes it on in order.
-// Several workers each send from a port of their own, and mix only ACKs. Their trains, like the packets
-// of other RoCE devices, go straight to the worker that owns the QP.
+// A train may have packets for any QPs, as a sender makes it or as GRO merges it. For a QP's packets to stay
+// in order, all from one source port must go to one worker, which passes them on to their owners. That
+// worker is the port modulo the number of workers. Sender i has a port that is i modulo our number, and takes
+// the packets for the QPs that shard i would own. So between equal numbers of workers nothing is passed on.
+//
+// Other RoCE devices give each connection a port from flowPorts up. Their packets go straight to the owner.
 type endpoint struct {
 	address            link.Address
 	receivers, senders []*socket
@@ -41,7 +46,7 @@ func (l *Link) openEndpoint(a link.Address) (*endpoint, error) {
 	}
 	for err == nil && len(e.senders) < len(l.ports) {
 		var s *socket
-		s, err = openSocket(a, 0)
+		s, err = openSender(a, len(e.senders), len(l.ports))
 		if err == nil {
 			e.senders = append(e.senders, s)
 		}
@@ -50,6 +55,19 @@ func (l *Link) openEndpoint(a link.Address) (*endpoint, error) {
 		return e, fmt.Errorf("open a UDP socket on %v: %w; it needs Linux 5.7 or later, and room for more open files", a.IP, err)
 	}
 	return e, nil
+}
+
+// openSender returns a socket with a free port that is i modulo n.
+func openSender(a link.Address, i, n int) (s *socket, err error) {
+	const tries = 100
+	for range tries {
+		port := (senderPorts+n+rand.IntN(flowPorts-senderPorts-2*n))/n*n + i
+		s, err = openSocket(a, uint16(port), netif.SocketOption{Level: unix.SOL_SOCKET, Name: unix.SO_RCVBUF, Value: 0}) // No one reads it.
+		if !errors.Is(err, unix.EADDRINUSE) {
+			break
+		}
+	}
+	return s, err
 }
 
 func (l *Link) openReceivers(e *endpoint) error {
@@ -74,14 +92,12 @@ func (l *Link) openReceivers(e *endpoint) error {
 	return steer(e.receivers)
 }
 
-// steer has the kernel choose among the sockets of an address as [link.ShardOf] would.
+// steer has the kernel choose among the sockets of an address, by source port or as [link.ShardOf] would.
 func steer(sockets []*socket) error {
 	const networkHeader = 1<<32 - 0x100000 // SKF_NET_OFF. Other offsets count from the BTH.
-	const byFlowHash = math.MaxUint32
 	steps, err := bpf.Assemble([]bpf.Instruction{
 		bpf.LoadAbsolute{Off: networkHeader + uint32(ipSize(sockets[0].address)), Size: 2},
-		bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: wire.Port, SkipTrue: 1},
-		bpf.RetConstant{Val: byFlowHash},
+		bpf.JumpIf{Cond: bpf.JumpLessThan, Val: flowPorts, SkipTrue: 4},
 		bpf.LoadAbsolute{Off: 4, Size: 4},
 		bpf.ALUOpConstant{Op: bpf.ALUOpAnd, Val: ib.Mask24},
 		bpf.JumpIf{Cond: bpf.JumpGreaterThan, Val: uint32(link.ManagementQPN), SkipTrue: 1},

@@ -89,6 +89,12 @@ func (l *Link) refresh() error {
 	if err != nil {
 		return err
 	}
+	// A VLAN mostly repeats its parent's link-local address, and a socket can have that on only one of them.
+	seen := map[netip.Addr]bool{}
+	addresses = slices.DeleteFunc(addresses, func(a link.Address) bool {
+		defer func() { seen[a.IP] = true }()
+		return seen[a.IP]
+	})
 	l.interfaces = []int{l.ifindex}
 	for index := range vlans {
 		l.interfaces = append(l.interfaces, index)

@@ -132,7 +132,9 @@ func (l *Link) Resolve(ctx context.Context, src link.Address, dst netip.Addr) (l
 }
 
 // Route implements [link.Link].
-func (l *Link) Route(src, dst netip.Addr) link.Route { return l.resolver.Route(l.ifindex, src, dst) }
+func (l *Link) Route(src, dst netip.Addr) link.Route {
+	return l.resolver.Route(l.State().Find(src, l.ifindex), dst)
+}
 
 // SetAllow replaces the networks that packets may come from.
 func (l *Link) SetAllow(networks []netip.Prefix) error {

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// After maxStrikes trains in a row have lost all but their first packet, a peer gets single packets.
+	// After maxStrikes trains in a row have vanished, a peer gets single packets.
 	maxStrikes = 6
 	// singleTime is for how long, until trains are tried again.
 	singleTime = 30 * time.Second
@@ -68,28 +68,32 @@ func (t *peerTable) newHop(next link.NextHop, src, dst netip.Addr) *hop {
 	})}
 }
 
-// A lossWatch finds out from what a reliable QP sends again whether its trains vanish. Where they do, and
-// single packets pass, each repair of several packets is followed by one that starts at its second.
+// A lossWatch finds out from what a reliable QP sends again whether its trains vanish where single packets
+// pass. Two things count against them: a repair that starts at the second packet of the repair before, and a
+// repair that fails as a train and then succeeds as single packets.
 type lossWatch struct {
-	started    bool
-	next       ib.PSN // After the last that was sent.
-	second     ib.PSN // Of the last repair that had two.
-	haveSecond bool
-	strikes    int
+	started bool
+	next    ib.PSN // After the last that was sent.
+
+	repairing bool   // A repair of several packets has left, and nothing is known of its fate.
+	repair    ib.PSN // Its first packet.
+	onTrial   bool   // It has been repeated as single packets.
+	strikes   int
 }
 
-// trainsVanish takes a run that is being sent.
-func (h *hop) trainsVanish(run []wire.Packet) bool {
+// watch takes a run that is being sent. It says whether that should go singly as a trial, and whether
+// trains have now been found to vanish.
+func (h *hop) watch(run []wire.Packet) (trial, vanish bool) {
 	switch op := run[0].Opcode; {
 	case op.Service() != wire.RC && op.Service() != wire.XRC, op.On(wire.RC) == wire.Acknowledge:
-		return false
+		return false, false
 	case op.Is(wire.Response):
 		return h.responses.sent(run)
 	}
 	return h.requests.sent(run)
 }
 
-func (w *lossWatch) sent(run []wire.Packet) (vanish bool) {
+func (w *lossWatch) sent(run []wire.Packet) (trial, vanish bool) {
 	first, n := run[0].PSN, 1
 	if run[len(run)-1].PSN == first.Add(len(run)-1) {
 		n = len(run)
@@ -99,21 +103,22 @@ func (w *lossWatch) sent(run []wire.Packet) (vanish bool) {
 		w.started, w.next = true, end
 	}
 	if !again {
-		return false
+		return false, false
 	}
-	switch {
-	case !w.haveSecond:
-	case first == w.second:
-		w.strikes, w.haveSecond = w.strikes+1, false
-	case first.Sub(w.second) > 0:
-		w.strikes, w.haveSecond = 0, false
+	switch ahead := first.Sub(w.repair); {
+	case !w.repairing:
+	case ahead == 0:
+		w.onTrial = w.onTrial || n > 1
+		return true, false
+	case ahead == 1, ahead > 0 && w.onTrial:
+		w.strikes, w.repairing = w.strikes+1, false
+	default:
+		w.strikes, w.repairing = 0, false
 	}
-	if n > 1 && !w.haveSecond {
-		w.second, w.haveSecond = first.Add(1), true
+	if n > 1 {
+		w.repairing, w.repair, w.onTrial = true, first, false
 	}
-	if w.strikes < maxStrikes {
-		return false
-	}
-	w.strikes = 0
-	return true
+	vanish = w.strikes == maxStrikes
+	w.strikes %= maxStrikes
+	return false, vanish
 }

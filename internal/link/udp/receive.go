@@ -141,7 +141,7 @@ func (p *port) check(e *envelope, data []byte, size int) {
 		in.flush()
 	}
 	headers, from := in.cache.term(e, size), in.sources.find(e.src)
-	from.begin(icrc.For(size))
+	from.begin(size)
 	for i, packet := range bare {
 		right := from.admit(in.residues[i] ^ headers)
 		if p.mirror.show != nil {

@@ -1,6 +1,8 @@
 package udp
 
 import (
+	"net/netip"
+
 	"github.com/rxed/rxed/internal/icrc"
 	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/transport/ib"
@@ -28,11 +30,8 @@ type train struct {
 	size, count int
 	sent        int // If it is not 0, the packets leave singly, and so many have.
 
-	// What may still be added.
-	room     int
-	to       ib.QPN
-	onlyACKs bool
-	term     icrc.Term // Of the last packet's headers.
+	room int       // For more packets.
+	term icrc.Term // Of the last packet's headers.
 }
 
 // An outbox holds trains until they are flushed.
@@ -47,6 +46,11 @@ type outbox struct {
 	// The run that is being added.
 	packets, payloads [link.MaxTrain][]byte
 	terms             [link.MaxTrain]icrc.Term
+
+	// The sockets of the last source.
+	table   *socketTable
+	source  netip.Addr
+	senders []*socket
 
 	cache    termCache
 	messages sendBatch
@@ -80,27 +84,28 @@ func (p *port) Send(path *link.Path, run []wire.Packet) (bytes int) {
 	o, h := &p.out, path.Hop.(*hop)
 	e := envelope{src: path.Source, dst: path.Dest, trafficClass: path.TrafficClass, hopLimit: path.HopLimit}
 	bytes = len(run) * e.overhead()
-	s := p.senderFor(&e, h.peer)
+	s := p.senderFor(e.src, run[0].DestQP)
 	if s == nil || !o.holds(len(run)) {
 		return bytes + p.discard(run, s == nil)
 	}
 	e.port = s.port
-	if h.trainsVanish(run) && h.peer.takesTrains(p.now) {
-		p.fallBack(h.peer, trainsVanish, e.dst)
-	}
+	singly := p.goesSingly(h, run, e.dst)
 
-	start, t := o.used, p.openTrain(s, h.peer, &e, run)
+	start, t := o.used, o.openTrain(&e)
 	packets := o.packets[:len(run)]
 	for i := range run {
 		size := sizeOf(&run[i])
-		if t == nil || t.room == 0 || size > t.size {
-			t = p.addTrain(s, h.peer, &e, run, size)
+		if t == nil || t.room == 0 || size > t.size || singly {
+			t = o.addTrain(s, h.peer, &e, size, singly)
 		} else {
 			o.extend(t, size)
 		}
 		packets[i], o.terms[i] = o.buffer[o.used:o.used+size], t.term
 		o.used += size
 		t.end = o.used
+	}
+	if len(run) > 1 {
+		o.capacity = capacityFor(len(packets[len(run)-2]))
 	}
 	o.encode(packets, run)
 	if p.mirror.show != nil {
@@ -111,17 +116,28 @@ func (p *port) Send(path *link.Path, run []wire.Packet) (bytes int) {
 
 func sizeOf(p *wire.Packet) int { return p.Opcode.HeaderSize() + (len(p.Payload)+3)&^3 + icrc.Size }
 
-// senderFor returns the shard's socket for an envelope, or nil if its source is out of use. Packets
-// are then lost, so that timers run as they would with a cable pulled.
-func (p *port) senderFor(e *envelope, to *peer) *socket {
-	if n := len(p.out.trains); n > 0 && p.out.trains[n-1].peer == to {
-		return p.out.trains[n-1].socket
+func capacityFor(size int) int { return min(maxSegments, maxTrainBytes/size) }
+
+// senderFor returns the socket for packets to a QP, or nil if their source is out of use. They are then
+// lost, so that timers run as they would with a cable pulled.
+func (p *port) senderFor(source netip.Addr, to ib.QPN) *socket {
+	o, table := &p.out, p.link.sockets.Load()
+	if table != o.table || source != o.source {
+		o.table, o.source, o.senders = table, source, table.senders[source]
 	}
-	sockets := p.link.sockets.Load().senders[e.src]
-	if sockets == nil || !p.link.State().Up {
+	if o.senders == nil || !p.link.State().Up {
 		return nil
 	}
-	return sockets[p.shard]
+	return o.senders[link.ShardOf(to, len(o.senders))]
+}
+
+// goesSingly reports whether a run is to make no train.
+func (p *port) goesSingly(h *hop, run []wire.Packet, to netip.Addr) bool {
+	trial, vanish := h.watch(run)
+	if vanish && h.peer.takesTrains(p.now) {
+		p.fallBack(h.peer, trainsVanish, to)
+	}
+	return trial || !h.peer.takesTrains(p.now)
 }
 
 // discard counts a run that cannot be sent, and returns the size of its packets.
@@ -137,44 +153,20 @@ func (p *port) discard(run []wire.Packet, linkDown bool) (bytes int) {
 	return bytes
 }
 
-func isLoneACK(run []wire.Packet) bool {
-	return len(run) == 1 && run[0].Opcode.On(wire.RC) == wire.Acknowledge
-}
-
-// openTrain returns the last train if a run may continue it. [endpoint] explains which QPs may share one.
-func (p *port) openTrain(s *socket, to *peer, e *envelope, run []wire.Packet) *train {
-	o, shards := &p.out, len(p.link.ports)
-	if len(o.trains) == o.next {
-		return nil
+// openTrain returns the last train, if that has an envelope and has not begun to leave.
+func (o *outbox) openTrain(e *envelope) *train {
+	if n := len(o.trains); n > o.next && o.trains[n-1].envelope == *e && o.trains[n-1].sent == 0 {
+		return &o.trains[n-1]
 	}
-	t := &o.trains[len(o.trains)-1]
-	if t.peer != to || t.socket != s || t.trafficClass != e.trafficClass || t.hopLimit != e.hopLimit || t.sent > 0 {
-		return nil
-	}
-	if shards > 1 {
-		acks := t.onlyACKs && isLoneACK(run)
-		if t.to != run[0].DestQP && (!acks || link.ShardOf(t.to, shards) != link.ShardOf(run[0].DestQP, shards)) {
-			return nil
-		}
-		t.onlyACKs = acks
-	}
-	return t
+	return nil
 }
 
 // addTrain starts a train with a packet of a size.
-func (p *port) addTrain(s *socket, to *peer, e *envelope, run []wire.Packet, size int) *train {
-	o := &p.out
-	o.trains = append(o.trains, train{
-		envelope: *e, socket: s, peer: to, start: o.used, size: size, count: 1,
-		to: run[0].DestQP, onlyACKs: isLoneACK(run), term: o.cache.term(e, size),
-	})
+func (o *outbox) addTrain(s *socket, to *peer, e *envelope, size int, single bool) *train {
+	o.trains = append(o.trains, train{envelope: *e, socket: s, peer: to, start: o.used, size: size, count: 1, term: o.cache.term(e, size)})
 	t := &o.trains[len(o.trains)-1]
-	capacity := min(maxSegments, maxTrainBytes/size)
-	if to.takesTrains(p.now) {
-		t.room = capacity - 1
-	}
-	if len(run) > 1 {
-		o.capacity = capacity
+	if !single {
+		t.room = capacityFor(size) - 1
 	}
 	return t
 }

@@ -18,15 +18,15 @@ const wantedBuffer = 4 << 20
 const usualClass, usualHopLimit = 0b10, 64
 
 // A socket is bound to one address, and never connected: only then do the IPv4 packets of a train have
-// the IDs 0, 1, 2 and so on, which the ICRC covers. One port uses it.
+// the IDs 0, 1, 2 and so on, which the ICRC covers. Any port may send on it, and one receives.
 type socket struct {
 	address netip.Addr
 	ifindex int
 	port    uint16
 
-	lastInput, lastEmpty transport.Time // The port's own.
+	lastInput, lastEmpty transport.Time // That port's own.
 
-	inUse sync.Mutex // Held during the port's system calls, and for good once it is closed.
+	inUse sync.RWMutex // Shared during system calls, and taken for good once it is closed.
 	fd    int
 }
 

@@ -23,6 +23,9 @@ const (
 // maxPosition is above the ID of any packet in a train.
 const maxPosition = 128
 
+// In a larger packet than maxTrustedSize, one flipped bit can look like a header without DF.
+const maxTrustedSize = 172
+
 func (i ident) numbering() numbering {
 	switch {
 	case i.flags == 0:
@@ -45,6 +48,7 @@ type source struct {
 	irregular bool  // Its last packet was refused only for being against its habit.
 
 	last    ident
+	size    int
 	weights *icrc.Weights
 	term    icrc.Term // Of last, under those weights.
 }
@@ -62,9 +66,10 @@ func (t *sourceTable) find(address netip.Addr) *source {
 }
 
 // begin precedes packets of one size.
-func (s *source) begin(w *icrc.Weights) {
-	if s.weights != w {
-		s.weights, s.term = w, w.ID(s.last.id)
+func (s *source) begin(size int) {
+	if s.size != size {
+		s.size, s.weights = size, icrc.For(size)
+		s.term = s.weights.ID(s.last.id)
 	}
 }
 
@@ -82,9 +87,13 @@ func (s *source) admit(term icrc.Term) bool {
 	default:
 		found.id, found.flags = s.weights.Solve(term)
 		found.flags ^= dontFragment
+		n := found.numbering()
+		if n == impossible || n > s.habit && n == fragmentable && s.proven && s.size > maxTrustedSize {
+			return false
+		}
 		// Two such solutions in a row are no accident: another kind of device has the address now.
-		if n := found.numbering(); n == impossible || n > s.habit && !irregular {
-			s.irregular = n != impossible
+		if n > s.habit && !irregular {
+			s.irregular = true
 			return false
 		}
 	}

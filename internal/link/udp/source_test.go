@@ -14,7 +14,7 @@ var testAddress = netip.MustParseAddr("192.0.2.1")
 // hear gives a source right packets with some IDs, and returns those that it refused.
 func hear(s *source, ids ...uint16) (refused []uint16) {
 	w := icrc.For(64)
-	s.begin(w)
+	s.begin(64)
 	for _, id := range ids {
 		if !s.admit(w.ID(id)) {
 			refused = append(refused, id)
@@ -46,14 +46,15 @@ func missedFlips(s source, size int, id uint16) (missed []string) {
 	if s.address.Is4() {
 		icrc.Add(packet, w.ID(id))
 	}
-	s.begin(w)
+	s.begin(size)
 	for bit := range 8 * size {
 		var residue [1]icrc.Term
 		packet[bit/8] ^= 1 << (bit % 8)
 		icrc.Residues([][]byte{packet}, residue[:])
 		packet[bit/8] ^= 1 << (bit % 8)
 		const congestionBits = 4 // No link checks this byte of the BTH.
-		if trial := s; bit/8 != congestionBits && trial.admit(residue[0]) {
+		// A bit that is stuck flips in one packet after another.
+		if trial := new(s); bit/8 != congestionBits && slices.ContainsFunc([]icrc.Term{residue[0], residue[0]}, trial.admit) {
 			missed = append(missed, fmt.Sprintf("byte %d bit %d", bit/8, bit%8))
 		}
 	}
@@ -73,5 +74,9 @@ func TestEveryFlippedBitIsCaught(t *testing.T) {
 				t.Errorf("%s, %d bytes: missed %v", name, size, missed)
 			}
 		}
+	}
+	counter.habit = fragmentable
+	if missed, named := missedFlips(counter, icrc.MaxBare, 0x718d), []string{"byte 173 bit 3", "byte 1834 bit 6"}; !slices.Equal(missed, named) {
+		t.Errorf("from a source without DF it missed %v, and the manual names %v", missed, named)
 	}
 }

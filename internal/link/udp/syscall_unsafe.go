@@ -62,11 +62,11 @@ func (c *control) set(level, kind int32, value uint8) {
 }
 
 func transfer(call uintptr, s *socket, headers []mmsghdr) (int, unix.Errno) {
-	if !s.inUse.TryLock() {
+	if !s.inUse.TryRLock() {
 		return 0, unix.EBADF
 	}
 	n, _, errno := unix.RawSyscall6(call, uintptr(s.fd), uintptr(unsafe.Pointer(&headers[0])), uintptr(len(headers)), unix.MSG_DONTWAIT, 0, 0)
-	s.inUse.Unlock()
+	s.inUse.RUnlock()
 	if errno != 0 {
 		return 0, errno
 	}

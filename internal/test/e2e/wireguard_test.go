@@ -40,9 +40,10 @@ func testWireGuard(t *testing.T, g *testhost.Guest) {
 		p.Timeout = 3 * testhost.Patience
 		return p
 	}
-	for _, user := range []string{"1001", "1002"} {
-		as(user, testhost.BuildPlain(t, "cmd/rxed"), "--iface", "bond0,wg0").WaitFor(t, `using the UDP link(?s:.*)\bready\b`)
-	}
+	rxed := []string{testhost.BuildPlain(t, "cmd/rxed"), "--iface", "bond0,wg0"}
+	as("1001", rxed...).WaitFor(t, `using the UDP link(?s:.*)\bready\b`)
+	g.Shell(t, "echo 16384 >/proc/sys/net/core/rmem_max") // Only a machine of our own has this setting to spare.
+	as("1002", rxed...).WaitFor(t, `WARN.*buffers are smaller.*rmem_max(?s:.*)using the UDP link(?s:.*)\bready\b`)
 	for device, address := range map[string]string{"bond0": "192.0.2.2", "wg0": "10.0.0.2"} {
 		test := []string{testhost.BuildPlain(t, "cmd/rxeperf"), "write-bw", "-d", device, "--verify", "-n", "20", "-u", "18"}
 		server := as("1002", test...)

@@ -34,6 +34,8 @@ func TestAConnectionFitsItsPath(t *testing.T) {
 			ip route add 2001:db8:1::/64 via 2001:db8::fe mtu 2200`},
 		"the listener's route": {want: 2048, onB: `ip route add 192.0.2.0/24 via 198.51.100.254 mtu 2200
 			ip route add 2001:db8::/64 via 2001:db8:1::fe mtu 2200`},
+		"a narrow way back": {want: 1024, onRouter: `ip route replace 192.0.2.0/24 dev eth0 mtu lock 1500
+			ip route add 2001:db8::/64 dev eth0 metric 1 mtu lock 1500`},
 		"the listener's interface": {want: 1024, onB: "ip link set eth0 mtu 1500"},
 	} {
 		for link, flags := range bothLinks {
@@ -50,6 +52,34 @@ func TestAConnectionFitsItsPath(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestANarrowHopIsRememberedWhenTheKernelForgets(t *testing.T) {
+	hostA, router, hostB := testhost.Routed(t, jumbo)
+	sh(t, router, "ip route replace 198.51.100.0/24 dev eth1 mtu lock 1500")
+	a, b := serve(t, hostA, onUDP), serve(t, hostB, onXDP)
+	for range 2 {
+		x, y := dial(t, a, b, b.IPv4)
+		expectMTU(x, y, 1024)
+		sh(t, hostA, "ip route flush cache")
+	}
+}
+
+func TestQPsConnectedByHandBesideANarrowRoute(t *testing.T) {
+	hostA, _, hostB := testhost.Routed(t, jumbo)
+	sh(t, hostA, "ip route add 198.51.100.0/24 via 192.0.2.254 mtu 1500")
+	a, b := serve(t, hostA, onUDP), serve(t, hostB, onUDP)
+	server := b.start(t, "cmd/rxeperf", "write-bw --verify -n 20 -u 18")
+	a.start(t, "cmd/rxeperf", "write-bw --verify -n 20 -u 18 "+b.IPv4.String()).Success(t)
+	server.Success(t)
+
+	x, y := connect(t, a, b, a.IPv4, b.IPv4)
+	a.rxed.WaitFor(t, `WARN.*path MTU is larger than its route.*"fits": 1024`)
+	x.Post(verbs.SendWR{Op: verbs.OpWrite, SGEs: x.Range(0, 64<<10), Remote: y.MR.Remote()})
+	a.awaitCounted(t, "udp_tx_too_big")
+	a.expectZero(t, "udp_train_fallbacks", "udp_tx_failed")
+	sh(t, hostA, "ip route replace unreachable 198.51.100.0/24")
+	a.awaitCounted(t, "udp_tx_failed")
 }
 
 func TestAConnectionComesFromItsRoutesSource(t *testing.T) {
@@ -74,7 +104,7 @@ func TestTheMTUIsNamedWhenLargePacketsVanish(t *testing.T) {
 			sh(t, s.Host, `nft 'table bridge harm { chain forward { type filter hook forward priority 0; ip length > 1500 drop; }; }'`)
 			for _, op := range []verbs.Op{verbs.OpWrite, verbs.OpRead} {
 				x, y := dial(t, a, b, b.IPv4)
-				x.Tune(verbs.QPAttr{Timeout: 13}, verbs.AttrTimeout)
+				x.Tune(verbs.QPAttr{Timeout: 15}, verbs.AttrTimeout)
 				failed := x.Fails(verbs.SendWR{Op: op, SGEs: x.Range(0, 64<<10), Remote: y.MR.Remote()}, verbs.StatusRetryExceeded)
 				rig.Mentions(t, failed.Err().Error(), "small packets pass", "MTU")
 			}

@@ -33,8 +33,10 @@ func TestAnXDPHostAndAUDPHostTalk(t *testing.T) {
 // On UC, a packet that overtakes another makes a message vanish.
 func TestPacketsOfManyQPsStayInOrderBetweenAnyWorkers(t *testing.T) {
 	const qps, rounds, burst = 12, 20, 4
-	for _, workers := range [][2]int{{1, 3}, {3, 2}} {
-		hostA, hostB := testhost.Pair(t, netlab.Wire{})
+	for _, workers := range [][2]int{{1, 3}, {2, 3}, {3, 3}} {
+		hostA, hostB := testhost.Pair(t, netlab.Wire{CutUp: true})
+		// GRO then waits for more, as it would behind a NIC, and merges packets of different QPs.
+		sh(t, hostB, "unshare -m sh -ec 'mount -t sysfs sysfs /sys; echo 3000000 >/sys/class/net/eth0/gro_flush_timeout'")
 		a, b := serve(t, hostA, fmt.Sprint(onUDP, " --workers ", workers[0])), serve(t, hostB, fmt.Sprint(onUDP, " --workers ", workers[1]))
 		from, to := rig.NewEnd(t, a.Open(t), rig.Options{}), rig.NewEnd(t, b.Open(t), rig.Options{})
 		var senders, receivers []*rig.End

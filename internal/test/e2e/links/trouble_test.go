@@ -119,6 +119,25 @@ func TestTrainsThatVanishGiveWayToSinglePackets(t *testing.T) {
 	}
 }
 
+func TestTrainsThatVanishWholeGiveWayToSinglePackets(t *testing.T) {
+	for _, op := range []verbs.Op{verbs.OpWrite, verbs.OpRead} {
+		hostA, hostB := testhost.Pair(t, netlab.Wire{})
+		a, b := serve(t, hostA, onUDP), serve(t, hostB, onUDP)
+		sh(t, hostB, `nft 'table ip harm { chain in { type filter hook input priority 0; ip length > 1500 drop; }; }'`)
+		x, y := connect(t, a, b, a.IPv4, b.IPv4)
+		x.Tune(verbs.QPAttr{Timeout: 15}, verbs.AttrTimeout)
+		y.Tune(verbs.QPAttr{Timeout: 15}, verbs.AttrTimeout)
+		data := x.Fill(0, 1<<20, 1)
+		if op == verbs.OpWrite {
+			x.Do(verbs.SendWR{Op: op, SGEs: x.Range(0, len(data)), Remote: y.MR.Remote()})
+		} else {
+			y.Do(verbs.SendWR{Op: op, SGEs: y.Range(0, len(data)), Remote: x.MR.Remote()})
+		}
+		y.ExpectBytes(0, data)
+		a.awaitCounted(t, "udp_train_fallbacks")
+	}
+}
+
 func TestRandomLossLeavesTrainsAlone(t *testing.T) {
 	s := testhost.NewSwitch(t, netlab.Wire{CutUp: true})
 	a, b := serve(t, s.AddHost(t), onUDP), serve(t, s.AddHost(t), onUDP)

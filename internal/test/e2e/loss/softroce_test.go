@@ -65,7 +65,7 @@ func TestSoftRoCEUnderLoss(t *testing.T) {
 			for way, run := range ways {
 				t.Run(fmt.Sprintf("loss %d depth %d %s", percent, depth, way), func(t *testing.T) {
 					n.logCountersOnFailure(t)
-					d := newDuo(t, n, g, depth, 16)
+					d := newDuo(t, n, g, percent == 1 && depth == 1, depth, 16)
 					b.lose(t, percent)
 					for range *rounds {
 						for _, w := range workloads {
@@ -81,7 +81,7 @@ func TestSoftRoCEUnderLoss(t *testing.T) {
 		for way, run := range ways {
 			t.Run(fmt.Sprintf("huge READs depth %d %s", depth, way), func(t *testing.T) {
 				n.logCountersOnFailure(t)
-				d := newDuo(t, n, g, depth, depth)
+				d := newDuo(t, n, g, depth == 2, depth, depth)
 				b.lose(t, 1)
 				for range *rounds {
 					run(d, t, hugeReads)
@@ -103,17 +103,21 @@ type duo struct {
 }
 
 // newDuo keeps up to depth requests posted, on a connection that allows for so many READs at once.
-func newDuo(t *testing.T, n node, g *testhost.Guest, depth, reads int) *duo {
+func newDuo(t *testing.T, n node, g *testhost.Guest, ipv6 bool, depth, reads int) *duo {
 	t.Helper()
+	ours, theirs := n.IPv4, g.IPv4
+	if ipv6 {
+		ours, theirs = n.IPv6, g.IPv6
+	}
 	d := &duo{
 		node: n, depth: depth,
-		ours:   rig.NewEnd(t, n.Open(t), rig.Options{GID: n.IPv4, MTU: pathMTU, Size: regionSize}),
-		theirs: g.NewPeer(t, testhost.PeerOptions{PSN: nearWrap, Buffer: regionSize}),
+		ours:   rig.NewEnd(t, n.Open(t), rig.Options{GID: ours, MTU: pathMTU, Size: regionSize}),
+		theirs: g.NewPeer(t, testhost.PeerOptions{GID: theirs, PSN: nearWrap, Buffer: regionSize}),
 	}
 	local := d.ours.Endpoint()
 	// Soft-RoCE needs its timer for many losses, and never runs out of retries. This is 34 ms.
 	d.theirs.Connect(t, testhost.Endpoint{GID: local.GID, QPN: uint32(local.QPN), PSN: uint32(local.PSN)}, testhost.Path{MTU: pathMTU, Timeout: 13, ReadDepth: reads})
-	d.ours.ConnectTo(verbs.Endpoint{GID: g.IPv4, QPN: verbs.QPN(d.theirs.QPN), PSN: nearWrap, MaxReads: reads})
+	d.ours.ConnectTo(verbs.Endpoint{GID: theirs, QPN: verbs.QPN(d.theirs.QPN), PSN: nearWrap, MaxReads: reads})
 	return d
 }
 
