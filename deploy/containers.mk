@@ -23,8 +23,10 @@ image:
 
 lint: lint-deploy
 
+# actionlint reads an action only for a workflow in a repository's .github/workflows.
 lint-deploy: $(ACTIONLINT)
-	$(ACTIONLINT) deploy/action/example.yml
+	set -e; repo=$$(mktemp -d); trap 'rm -rf "$$repo"' EXIT; mkdir -p $$repo/.git $$repo/.github/workflows; \
+		cp -r --parents deploy/action $$repo; cp deploy/action/example.yml $$repo/.github/workflows; cd $$repo; $(ACTIONLINT)
 	shellcheck deploy/action/setup internal/test/e2e/containers/testdata/cluster
 	go vet -tags kubernetes ./internal/test/e2e/containers
 

@@ -101,7 +101,12 @@ func TestKubeletRunsTheManifests(t *testing.T) {
 			logs.Wait(t)
 			t.Log(logs.Output())
 		}
-		c.kubectl(t, "delete jobs,pods --all --timeout 1m").Wait(t) // That removes their cgroups.
+		c.kubectl(t, "delete jobs,pods --all --timeout 1m").Wait(t) // That removes their cgroups, but not the parent.
+		for _, pattern := range []string{"/sys/fs/cgroup/k8s.io", "/sys/fs/cgroup/*/k8s.io"} {
+			for _, parent := range rig.Must(filepath.Glob(pattern))(t) {
+				_ = os.Remove(parent) // It stays if another containerd uses it.
+			}
+		}
 	})
 
 	c.kubectl(t, "apply -f", manifests(t)+"/network-policy.yaml", "-f", manifests(t)+"/perftest.yaml").Success(t)

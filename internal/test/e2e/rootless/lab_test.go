@@ -84,7 +84,7 @@ func TestPathsAndHostsOfALabFail(t *testing.T) {
 	expect(u, "0", "1", true)
 
 	rig.Mentions(t, u.run(t, "rxe down --host 2 --kill; rxe fault --clear"), "host 1: no faults\nhost 2: down")
-	u.refused(t, "rxe run --host 2 -- true", "no rxed is listening")
+	u.refused(t, "rxe run --host 2 -- true", "rxe up --host 2")
 	u.run(t, "rxe up --host 2")
 	expect(u, "0", "2", true)
 }
