@@ -81,7 +81,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 		case !c.unread.empty() || len(p) == 0:
 			n := c.unread.read(s.link.in, p)
 			c.grant(n)
-			s.push()
+			s.pushSoon()
 			return n, nil
 		case c.peerEnded:
 			return 0, io.EOF

@@ -75,7 +75,7 @@ func (s *session) write(c *Conn, p []byte) int {
 	if room <= 0 {
 		return 0
 	}
-	n := copy(s.link.out.span(start, min(room, maxMessage)), p)
+	n := copy(s.link.out.span(start, min(room, fullWrite)), p)
 	end := start + int64(n)
 	if s.shared() {
 		header{c.id, frameData, n}.put(s.link.out.span(s.out.written, headerSize))
@@ -85,7 +85,7 @@ func (s *session) write(c *Conn, p []byte) int {
 	s.out.pieces.push(piece{c, n, end})
 	c.undelivered += n
 	s.tidySoon()
-	s.push()
+	s.pushSoon()
 	return n
 }
 

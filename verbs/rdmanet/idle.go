@@ -98,7 +98,8 @@ func (s *session) discardRings() {
 		out.written += int64(n)
 		out.posted = out.written
 		out.sends++
-		s.fail(s.link.send(signalSkip|signal(n), 0, 0))
+		s.link.add(signalSkip|signal(n), 0, 0)
+		s.fail(s.link.post())
 	}
 	s.idle.discarded = out.written
 }

@@ -15,8 +15,9 @@ import (
 const (
 	// plainRing is the size of the rings of a peer that has a QP for each connection.
 	plainRing = 512 << 10
-	// maxSends is how many WRITEs are under way. Behind them, small writes merge in the ring.
-	maxSends = 16
+	// maxSends is how many WRITEs of data are under way. Behind them, small writes merge in the ring.
+	maxSends  = 15
+	sendDepth = maxSends + 1
 	// receives only carry immediate data. A peer that outruns them is held back by RNR NAKs.
 	receives = 64
 )
@@ -69,6 +70,9 @@ type link struct {
 	peer    verbs.Remote // The peer's ring, which out mirrors.
 	conn    *verbs.Conn
 	owned   []io.Closer // In the order of their making.
+
+	requests []verbs.SendWR
+	ranges   [sendDepth]verbs.SGE
 }
 
 func newLink(dev *device, buffer int) (*link, error) {
@@ -91,11 +95,11 @@ func (l *link) build(dev *verbs.Device, size int) error {
 	if l.inMR, l.in, err = l.newRing(pd, size, verbs.AccessLocalWrite|verbs.AccessRemoteWrite); err != nil {
 		return err
 	}
-	if l.cq, err = dev.CreateCQ(maxSends + receives); err != nil {
+	if l.cq, err = dev.CreateCQ(sendDepth + receives); err != nil {
 		return err
 	}
 	l.owned = append(l.owned, l.cq)
-	if l.qp, err = pd.CreateQP(verbs.QPConfig{SendCQ: l.cq, SendDepth: maxSends, RecvDepth: receives, SignalAll: true}); err != nil {
+	if l.qp, err = pd.CreateQP(verbs.QPConfig{SendCQ: l.cq, SendDepth: sendDepth, RecvDepth: receives, SignalAll: true}); err != nil {
 		return err
 	}
 	l.owned = append(l.owned, l.qp)
@@ -125,14 +129,24 @@ func (l *link) config(s *settings) verbs.ConnConfig {
 	return verbs.ConnConfig{PrivateData: hello{l.inMR.Remote(), s.buffer}.encode(), Timeout: s.ackTimeout(), TrafficClass: s.trafficClass}
 }
 
-// send writes length bytes of the ring, which may be none, and delivers a signal behind them.
+// add prepares a WRITE of length bytes of the ring, which may be none, that delivers a signal behind them.
 // The signal is also the ID of the request.
-func (l *link) send(s signal, offset, length int) error {
+func (l *link) add(s signal, offset, length int) {
 	request := verbs.SendWR{ID: uint64(s), Op: verbs.OpWriteImm, Imm: uint32(s), Remote: l.peer.Add(offset)}
 	if length > 0 {
-		request.SGEs = []verbs.SGE{l.outMR.SGE(offset, length)}
+		request.SGEs = l.ranges[len(l.requests):][:1]
+		request.SGEs[0] = l.outMR.SGE(offset, length)
 	}
-	return l.qp.PostSend(request)
+	l.requests = append(l.requests, request)
+}
+
+// post posts what add has prepared.
+func (l *link) post() error {
+	requests := l.requests
+	if l.requests = requests[:0]; len(requests) == 0 {
+		return nil
+	}
+	return l.qp.PostSend(requests...)
 }
 
 // probe draws an ACK from the peer's device, whatever its program is doing.

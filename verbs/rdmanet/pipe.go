@@ -19,8 +19,12 @@ const (
 	signalBytes signal = 1<<30 - 1
 )
 
-// maxMessage bounds a WRITE, so that the peer can read one while the next arrives.
-const maxMessage = 256 << 10
+const (
+	// fullWrite is as many bytes as are worth gathering for one WRITE.
+	fullWrite = 256 << 10
+	// maxWrite bounds a WRITE, so that the peer can read one while the next arrives.
+	maxWrite = fullWrite * 3 / 2
+)
 
 var errBrokenPeer = fmt.Errorf("the peer has broken the rules of the stream: %w", syscall.EPROTO)
 
@@ -54,25 +58,22 @@ func (s *session) push() {
 		return
 	}
 	s.writeOwed()
-	for s.failure == nil && s.out.sends < maxSends {
-		var err error
-		switch in, out, unused := &s.in, &s.out, s.firstHeld(); {
-		case unused-in.freed >= int64(len(s.link.in)/8):
-			err = s.link.send(signalRoom|signal(unused-in.freed), 0, 0)
-			in.freed = unused
-		case out.posted < out.written:
-			length := len(s.link.out.span(out.posted, min(int(out.written-out.posted), maxMessage)))
-			err = s.link.send(signalData|signal(length), s.link.out.offset(out.posted), length)
-			out.posted += int64(length)
-		case out.ended && !out.endPosted:
-			err = s.link.send(signalEnd, 0, 0)
-			out.endPosted = true
-		default:
-			return
-		}
-		s.out.sends++
-		s.fail(err)
+	in, out, l := &s.in, &s.out, s.link
+	for ; out.sends < maxSends && out.posted < out.written; out.sends++ {
+		length := len(l.out.span(out.posted, min(int(out.written-out.posted), maxWrite)))
+		l.add(signalData|signal(length), l.out.offset(out.posted), length)
+		out.posted += int64(length)
 	}
+	if out.sends < maxSends && out.ended && !out.endPosted {
+		l.add(signalEnd, 0, 0)
+		out.sends, out.endPosted = out.sends+1, true
+	}
+	// This one has a slot of its own, so that it never waits for a lull in the data.
+	if unused := s.firstHeld(); out.sends <= maxSends && unused-in.freed >= int64(len(l.in)/8) {
+		l.add(signalRoom|signal(unused-in.freed), 0, 0)
+		out.sends, in.freed = out.sends+1, unused
+	}
+	s.fail(l.post())
 }
 
 // acknowledge notes that the WRITE with a signal has been acknowledged.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"runtime"
 	"sync"
 	"syscall"
 	"time"
@@ -34,6 +33,7 @@ type session struct {
 	lastID  connID
 	retired bool // It gets no more connections, and ends with the last.
 	idle    idleState
+	polling bool // The pump is about to run, whether or not anything completes.
 }
 
 // newSession takes over a link that is connected. Nothing happens on it until run.
@@ -65,23 +65,6 @@ func (s *session) run(ended func()) {
 	}()
 }
 
-// pump follows the completions until the session fails or is closed. It goes on meanwhile
-// whatever the program does, so a peer is never kept from sending what it has room for.
-func (s *session) pump(ctx context.Context) {
-	var batch [maxSends + receives]verbs.Completion
-	for running := true; running; {
-		n, err := s.link.cq.Wait(ctx, batch[:])
-		s.mu.Lock()
-		s.fail(err)
-		s.complete(batch[:n])
-		if running = s.failure == nil; !running {
-			s.leaveLink()
-		}
-		s.mu.Unlock()
-		runtime.Gosched() // Those just woken are queued on this thread, which Wait would keep spinning.
-	}
-}
-
 func (s *session) complete(batch []verbs.Completion) {
 	used := 0
 	for i := 0; i < len(batch) && s.failure == nil; i++ {
@@ -98,7 +81,6 @@ func (s *session) complete(batch []verbs.Completion) {
 	if used > 0 && s.failure == nil {
 		s.fail(s.link.postReceives(used))
 	}
-	s.idle.heard = time.Now()
 	s.push()
 }
 
