@@ -43,7 +43,8 @@ type Conn struct {
 	closed  bool
 
 	unread                unread
-	granted, uncredited   int // Bytes that the peer may send, and that have been read without telling it.
+	listed                bool // It is among the session's readable.
+	granted, uncredited   int  // Bytes that the peer may send, and that have been read without telling it.
 	peerEnded, peerClosed bool
 
 	credit, undelivered int // Bytes that may be written, and that the peer's device has not acknowledged.

@@ -11,8 +11,15 @@ import (
 const (
 	// A yield that is shorter than busyYield has found no other goroutine to run.
 	busyYield = 3 * time.Microsecond
+	// turnTime is how often the pump polls and sends while others run. Each time may cost a switch to the daemon.
+	turnTime = 400 * time.Microsecond
 	// pollTime is how long after its last completion the pump goes on taking turns with other goroutines.
-	pollTime = time.Millisecond
+	pollTime = 2 * time.Millisecond
+
+	// The pump wakes maxWakes readers, and more only when those have run, or else one each wakeInterval. Go's
+	// scheduler would take a larger crowd through each step of its work together, while the peer waits.
+	maxWakes     = 32
+	wakeInterval = 100 * time.Microsecond
 )
 
 // pump follows the completions until the session fails or is closed. It goes on meanwhile
@@ -21,7 +28,7 @@ const (
 // While the goroutines that it has woken run, it only polls, and sends in one WRITE what they have written.
 func (s *session) pump(ctx context.Context) {
 	var batch [sendDepth + receives]verbs.Completion
-	for polling := false; ; {
+	for polling, wakes := false, maxWakes; ; {
 		var n int
 		var err error
 		if polling {
@@ -29,23 +36,37 @@ func (s *session) pump(ctx context.Context) {
 		} else {
 			n, err = s.link.cq.Wait(ctx, batch[:])
 		}
-		heard, running := s.turn(batch[:n], err)
-		if !running {
+		s.mu.Lock()
+		s.turn(batch[:n], err)
+		wakes -= s.wakeReaders(wakes)
+		heard, backlog, failed := s.idle.heard, s.readable.len() > 0, s.failure != nil
+		s.mu.Unlock()
+		if failed {
 			return
 		}
-		before := time.Now()
-		runtime.Gosched()
-		polling = time.Since(before) > busyYield && before.Sub(heard) < pollTime
-		if !polling {
+
+		away, idle := giveWay()
+		if polling = backlog || !idle && time.Since(heard) < pollTime; !polling {
 			s.stopPolling()
+		}
+		if wakes = min(wakes, maxWakes) + int(away/wakeInterval); idle || !polling {
+			wakes = max(wakes, maxWakes)
 		}
 	}
 }
 
-// turn takes the result of a poll. It returns when the last completion came.
-func (s *session) turn(batch []verbs.Completion, err error) (heard time.Time, running bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+// giveWay lets other goroutines run until none is left, or for about a turnTime.
+func giveWay() (away time.Duration, idle bool) {
+	for start := time.Now(); !idle && away < turnTime; {
+		runtime.Gosched()
+		now := time.Since(start)
+		away, idle = now, now-away < busyYield
+	}
+	return away, idle
+}
+
+// turn takes the result of a poll.
+func (s *session) turn(batch []verbs.Completion, err error) {
 	if len(batch) > 0 {
 		s.idle.heard = time.Now()
 	}
@@ -55,7 +76,17 @@ func (s *session) turn(batch []verbs.Completion, err error) (heard time.Time, ru
 	if s.failure != nil {
 		s.leaveLink()
 	}
-	return s.idle.heard, s.failure == nil
+}
+
+// wakeReaders wakes up to limit connections that have new bytes, and returns their number.
+func (s *session) wakeReaders(limit int) int {
+	n := min(limit, s.readable.len())
+	for range n {
+		c := s.readable.pop()
+		c.listed = false
+		c.changed.Broadcast()
+	}
+	return n
 }
 
 func (s *session) stopPolling() {

@@ -21,19 +21,20 @@ type session struct {
 	stop     context.CancelFunc
 	done     chan struct{} // Closed when the link is.
 
-	mu      sync.Mutex // Guards all below, and the connections. A listener's lock comes after it.
-	failure error
-	in      inflow
-	out     outflow
-	owed    fifo[header] // Those that wait for room in the ring.
-	payload payload
-	holders fifo[holder] // In the order of the ring.
-	conns   map[connID]*Conn
-	only    *Conn // Of a plain session.
-	lastID  connID
-	retired bool // It gets no more connections, and ends with the last.
-	idle    idleState
-	polling bool // The pump is about to run, whether or not anything completes.
+	mu       sync.Mutex // Guards all below, and the connections. A listener's lock comes after it.
+	failure  error
+	in       inflow
+	out      outflow
+	owed     fifo[header] // Those that wait for room in the ring.
+	payload  payload
+	holders  fifo[holder] // In the order of the ring.
+	readable fifo[*Conn]  // Those whose readers are yet to be woken.
+	conns    map[connID]*Conn
+	only     *Conn // Of a plain session.
+	lastID   connID
+	retired  bool // It gets no more connections, and ends with the last.
+	idle     idleState
+	polling  bool // The pump is about to run, whether or not anything completes.
 }
 
 // newSession takes over a link that is connected. Nothing happens on it until run.

@@ -55,7 +55,10 @@ func (s *session) hold(c *Conn, n int) {
 	if c != nil && !c.closed && n > 0 {
 		c.unread.segments.push(segment{start, s.in.parsed})
 		s.holders.push(holder{c, s.in.parsed})
-		c.changed.Broadcast()
+		if !c.listed {
+			c.listed = true
+			s.readable.push(c)
+		}
 	}
 }
 
