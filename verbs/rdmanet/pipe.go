@@ -69,7 +69,7 @@ func (s *session) push() {
 		out.sends, out.endPosted = out.sends+1, true
 	}
 	// This one has a slot of its own, so that it never waits for a lull in the data.
-	if unused := s.firstHeld(); out.sends <= maxSends && unused-in.freed >= int64(len(l.in)/8) {
+	if unused := s.firstHeld(); out.sends <= maxSends && unused-in.freed >= int64(len(l.in)/4) {
 		l.add(signalRoom|signal(unused-in.freed), 0, 0)
 		out.sends, in.freed = out.sends+1, unused
 	}

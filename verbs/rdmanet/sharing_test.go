@@ -229,3 +229,27 @@ func TestAPeerThatCannotShareGetsANetConn(t *testing.T) {
 		}, err
 	})
 }
+
+func TestACrowdOfReadersIsWokenAndHearsOfItsPeersExit(t *testing.T) {
+	s := plainService(t)
+	var clients []net.Conn
+	var woken, reset sync.WaitGroup
+	for range 1000 {
+		client, server := s.connect()
+		clients = append(clients, client)
+		woken.Add(1)
+		reset.Go(func() {
+			_, first := server.Read(make([]byte, 1))
+			woken.Done()
+			if _, second := server.Read(make([]byte, 1)); first != nil || !errors.Is(second, syscall.ECONNRESET) {
+				t.Errorf("the reads gave %v and %v", first, second)
+			}
+		})
+	}
+	for _, c := range clients {
+		rig.Must(c.Write([]byte{1}))(t)
+	}
+	woken.Wait()
+	check(t, s.dialer.Device.Close())
+	reset.Wait()
+}
