@@ -230,9 +230,9 @@ const (
 	CMOptionACKTimeout                 // As in QPAttr. The default is 17, or the request's.
 )
 
-// CMOptionInsist is rxed's own option: how many times, up to 7, a connection request that finds no
+// CMOptionNoListenerRetries is rxed's own option: how many times, up to 7, a connection request that finds no
 // listener is repeated 50 ms later. Some programs tell their peer to connect just before they listen.
-const CMOptionInsist CMOption = 256
+const CMOptionNoListenerRetries CMOption = 256
 
 // CMOptionFollowQP is rxed's own too, for an ID that is connected. Its value is the handle of the QP.
 // When that fails, is reset or is destroyed, the ID gets CMQPStopped and disconnects.

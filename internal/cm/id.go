@@ -80,7 +80,7 @@ type ID struct {
 	last                    *MAD // What a timeout or the peer's duplicate has sent again.
 	patience                exponent
 	maxRetries, retriesLeft uint8
-	insist                  uint8 // How many more refusals for want of a listener count as losses.
+	noListenerRetries       uint8 // How many more refusals for want of a listener count as losses.
 	extended                bool  // An MRA has moved the deadline.
 	deadline                transport.Time
 	timerIndex              int // In the heap, or -1.
@@ -169,8 +169,8 @@ func (id *ID) SetOption(o abi.CMOption, value uint32) error {
 		id.ackTimeout, id.ownTimeout = exponent(value), true
 	case o == abi.CMOptionTOS, o == abi.CMOptionACKTimeout:
 		return abi.Refuse(syscall.EINVAL, "%d is out of range; use a TOS up to 255 and an ACK timeout up to 31", value)
-	case o == abi.CMOptionInsist:
-		id.insist = uint8(min(value, 7))
+	case o == abi.CMOptionNoListenerRetries:
+		id.noListenerRetries = uint8(min(value, 7))
 	case o == abi.CMOptionReuse && (id.Fresh() || value != 0 && id.state != stateListening):
 		id.reuse = value != 0
 	case o == abi.CMOptionV6Only && id.state == stateIdle:

@@ -85,9 +85,9 @@ func (m *Manager) handleREJ(now transport.Time, path Path, rej *message) {
 	switch id.state {
 	case stateREQSent, stateREQReceived, stateREPSent, stateREPReceived:
 		m.counters[countReceivedRejects]++
-		if id.state == stateREQSent && rej.reason == reasonNoListener && id.insist > 0 && id.retriesLeft > 0 {
-			id.insist--
-			id.startTimer(now.Add(insistInterval))
+		if id.state == stateREQSent && rej.reason == reasonNoListener && id.noListenerRetries > 0 && id.retriesLeft > 0 {
+			id.noListenerRetries--
+			id.startTimer(now.Add(noListenerDelay))
 			return
 		}
 		if id.state == stateREQSent && rej.reason == reasonBadMTU && ((id.mtu / 2).Valid() || rej.transaction != id.transaction) {

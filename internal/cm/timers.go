@@ -28,7 +28,8 @@ const (
 	// after 4.8 s.
 	linger = 6 * time.Second
 
-	insistInterval = 50 * time.Millisecond
+	// noListenerDelay is the wait before a request that found no listener is repeated.
+	noListenerDelay = 50 * time.Millisecond
 )
 
 // A timerHeap holds the IDs whose timers run, the earliest first.

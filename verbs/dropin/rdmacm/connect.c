@@ -3,7 +3,7 @@
 
 enum {
 	MAX_RETRIES = 7,
-	INSISTENCE = 4,                 // qperf and perftest have their client connect just before they listen.
+	NO_LISTENER_RETRIES = 4,        // qperf and perftest have their client connect just before they listen.
 	REJECT_UNSUPPORTED_OPTION = 35, // The reason of rdma_reject_ece.
 };
 
@@ -49,9 +49,9 @@ int rdma_connect(struct rdma_cm_id *cm, struct rdma_conn_param *param)
 	struct id *id = (struct id *)cm;
 	struct rxed_cm_params_request request;
 	struct leg *leg = any_leg(id);
-	struct rxed_cm_option_request insist = {leg->handle, RXED_CM_OPTION_INSIST, INSISTENCE};
+	struct rxed_cm_option_request retries = {leg->handle, RXED_CM_OPTION_NO_LISTENER_RETRIES, NO_LISTENER_RETRIES};
 	if (describe(id, param, RXED_MAX_READS, RXED_MAX_READS, &request) ||
-	    rxed_cm_set_option(leg->device->conn, &insist, NULL))
+	    rxed_cm_set_option(leg->device->conn, &retries, NULL))
 		return -1;
 	return finish(id, rxed_cm_connect(leg->device->conn, &request, NULL));
 }

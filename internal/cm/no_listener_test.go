@@ -7,11 +7,11 @@ import (
 	"github.com/rxed/rxed/transport/ib"
 )
 
-func TestInsistingClientWaitsALittleForAListener(t *testing.T) {
+func TestAClientCanWaitALittleForAListener(t *testing.T) {
 	for _, comes := range []bool{true, false} {
 		n, a, b := twoHosts(t)
 		client := a.dial(ib.RC, serverAddress)
-		check(t, client.SetOption(abi.CMOptionInsist, 1))
+		check(t, client.SetOption(abi.CMOptionNoListenerRetries, 1))
 		n.pass(kindREQ, kindREJ)
 		client.expect()
 		n.tick()
