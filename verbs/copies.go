@@ -142,6 +142,16 @@ func (d *Device) deliver(c *Completion, end uint64) {
 	}
 }
 
+// place is tryCopy for a message. Its last bytes land after the others, for a goroutine that watches them.
+func place(buffer, data []byte) bool {
+	body := max(0, len(data)-abi.TailSize)
+	if !tryCopy(buffer, data[:body]) {
+		return false
+	}
+	cpu.OrderStores()
+	return tryCopy(buffer[body:], data[body:])
+}
+
 // deliverAll carries out the log, and reports whether the record that ends at a position was a success.
 func (d *Device) deliverAll(end uint64) (ok bool) {
 	c := &d.copies
@@ -160,7 +170,7 @@ func (d *Device) deliverAll(end uint64) (ok bool) {
 	}
 	for tail := c.log.Tail.Load(); head < tail; {
 		addr, data, next := c.log.Record(head)
-		if !tryCopy(abi.BytesAt(addr, len(data)), data) {
+		if !place(abi.BytesAt(addr, len(data)), data) {
 			c.unmapped[next] = true
 		}
 		head = next

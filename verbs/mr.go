@@ -80,7 +80,7 @@ func (pd *PD) RegisterMR(bytes []byte, access Access) (*MR, error) {
 
 func (pd *PD) register(mr *MR, bytes []byte, access Access, fds ...int) error {
 	mr.bytes.Store(&bytes)
-	request := mr.describe(pd.handle, access)
+	request := mr.describe(pd.dev, pd.handle, access)
 	reply, err := abi.RegisterMR.Do(pd.dev.conn, request, fds...)
 	if err != nil {
 		return err
@@ -91,11 +91,14 @@ func (pd *PD) register(mr *MR, bytes []byte, access Access, fds ...int) error {
 	return nil
 }
 
-func (mr *MR) describe(pd abi.Handle, access Access) abi.MRRequest {
+func (mr *MR) describe(d *Device, pd abi.Handle, access Access) abi.MRRequest {
 	bytes := mr.Bytes()
 	r := abi.MRRequest{PD: pd, Access: access, Length: uint64(len(bytes))}
 	if !mr.allocated {
 		r.Addr = abi.AddressOf(bytes)
+	}
+	if !mr.allocated && mr.allocation != nil && d.copies.on.Load() {
+		r.Access |= abi.AccessAliased
 	}
 	if access&AccessZeroBased == 0 {
 		r.IOVA = abi.AddressOf(bytes)
@@ -134,7 +137,7 @@ func (mr *MR) Reregister(pd *PD, access Access) error {
 			return mr.explain(operation, err)
 		}
 	}
-	request := mr.describe(pd.on(mr.dev), access)
+	request := mr.describe(mr.dev, pd.on(mr.dev), access)
 	reply, err := abi.ReregisterMR.Do(mr.dev.conn, abi.ReregisterRequest{MR: mr.handle, Region: request})
 	if err == nil {
 		if !mr.allocated {

@@ -10,7 +10,8 @@ import (
 // that has FeatureCopies.
 var (
 	// OfferGuard lets the daemon reach the client by its pid, with process_vm_readv and process_vm_writev.
-	// It fails with EPERM where those are not allowed, and may be tried again.
+	// It fails with EACCES where the user or the capabilities rule those out. After EPERM, the client may
+	// name the daemon to Yama and try again.
 	OfferGuard = define[GuardRequest, Empty](30, "OfferGuard")
 	// OpenDeliveries takes a memfd of DeliveryMemorySize bytes, sealed against shrinking: a delivery log, which
 	// the device uses from then on.
@@ -35,6 +36,13 @@ type PauseRequest struct {
 	Paused bool
 	_      [3]byte
 }
+
+// AccessAliased in an MRRequest says that the bytes are those of an allocated region too. The device reaches
+// that without regard to the delivery log, so messages for this region must not wait there.
+const AccessAliased ib.Access = 1 << 19
+
+// TailSize is how much of a message's end is written after the rest, for programs that spin on it.
+const TailSize = 8
 
 // SendCopied goes with ib.SendInline. It says that the data is the client's copy of one ib.SGE, whose
 // address is in Operand and whose key is in Region. The device checks those as if it had read them.

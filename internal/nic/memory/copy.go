@@ -3,6 +3,7 @@ package memory
 import (
 	"golang.org/x/sys/unix"
 
+	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/transport/wire"
 )
 
@@ -27,7 +28,7 @@ func (p *piece) end() uint64 { return p.addr + uint64(len(p.data)) }
 // appendPayload adds the pieces of some bytes, which may be the last of a message. The kernel promises no
 // order within one piece, and the tail must not announce a message that has a hole.
 func appendPayload(pieces []piece, data []byte, addr uint64, last bool) []piece {
-	if body := len(data) - tailSize; last && body > 0 {
+	if body := len(data) - abi.TailSize; last && body > 0 {
 		return append(pieces, piece{data[:body], addr, false}, piece{data[body:], addr + uint64(body), true})
 	}
 	return append(pieces, piece{data, addr, last})

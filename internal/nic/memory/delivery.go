@@ -50,7 +50,7 @@ func (c *Copier) deliver(g *grant, run []wire.Packet, addr uint64) bool {
 	for i := range run {
 		size += uint64(len(run[i].Payload))
 	}
-	if size > abi.MaxDelivery || !g.contains(addr, size) {
+	if size > abi.MaxDelivery || g.access&abi.AccessAliased != 0 || !g.contains(addr, size) {
 		return false
 	}
 	d.mu.Lock()

@@ -9,7 +9,7 @@ import (
 	"github.com/rxed/rxed/transport/ib"
 )
 
-const regionAccess = ib.AccessLocalWrite | ib.AccessRemote | ib.AccessBindWindow | ib.AccessZeroBased
+const regionAccess = ib.AccessLocalWrite | ib.AccessRemote | ib.AccessBindWindow | ib.AccessZeroBased | abi.AccessAliased
 
 // A Backing is where the bytes of a region are: in a mapping, or else in the address space of a
 // process, or if that is nil too, in that of this process.

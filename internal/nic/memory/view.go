@@ -5,14 +5,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/internal/cpu"
 	"github.com/rxed/rxed/transport"
 	"github.com/rxed/rxed/transport/ib"
 	"github.com/rxed/rxed/transport/wire"
 )
-
-// tailSize is how much of a message's end is written after the rest, for programs that spin on it.
-const tailSize = 8
 
 // A Copier is what the views of one shard have in common.
 type Copier struct {
@@ -131,7 +129,7 @@ func (v *View) Store(src []byte, key ib.Key, addr uint64, need ib.Access, more b
 }
 
 func store(dst, src []byte, last bool) {
-	body := len(src) - tailSize
+	body := len(src) - abi.TailSize
 	if !last || body <= 0 {
 		cpu.OrderStores()
 		copy(dst, src)

@@ -51,6 +51,16 @@ static uint64_t claim(struct context *context, struct rxed_delivery_header *log)
 	}
 }
 
+// The last bytes land after the others, for a thread that watches them.
+static bool place(char *buffer, const char *data, size_t length)
+{
+	size_t body = length - smaller(length, RXED_TAIL_SIZE);
+	if (!try_copy(buffer, data, body, buffer))
+		return false;
+	atomic_thread_fence(memory_order_release);
+	return try_copy(buffer + body, data + body, length - body, buffer + body);
+}
+
 // Carries out the log, which is locked.
 static void carry_out(struct context *context, struct deliveries *d)
 {
@@ -58,10 +68,9 @@ static void carry_out(struct context *context, struct deliveries *d)
 	uint64_t head = claim(context, log);
 	for (uint64_t tail = atomic_load_explicit(&log->tail, memory_order_acquire); head < tail;) {
 		const struct rxed_delivery *record = (void *)((char *)(log + 1) + head % RXED_DELIVERY_LOG_SIZE);
-		void *buffer = (void *)(uintptr_t)record->addr;
 		size_t length = smaller(record->length, RXED_MAX_DELIVERY);
 		head += sizeof *record + ((length + RXED_DELIVERY_SIZE - 1) & -RXED_DELIVERY_SIZE);
-		if (!try_copy(buffer, record + 1, length, buffer))
+		if (!place((char *)(uintptr_t)record->addr, (const char *)(record + 1), length))
 			tsearch((void *)(uintptr_t)head, &d->unmapped, by_value);
 	}
 	atomic_store_explicit(&log->head, head, memory_order_release);

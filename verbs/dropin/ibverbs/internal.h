@@ -246,6 +246,11 @@ void backlog_clear(struct backlog *backlog);
 void release_context(struct context *context);
 bool daemon_is_gone(struct context *context);
 
+// copy.c
+bool is_fenced(struct qp *qp);
+const void *locate_source(struct qp *qp, struct ibv_sge sge);
+void copy_sends(struct qp *qp, uint32_t count);
+
 // cq.c
 struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr);
 
@@ -305,9 +310,6 @@ int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **ba
 int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 int begin_send(struct qp *qp, uint32_t earlier, struct rxed_send_entry **entry);
-void note_fence(struct qp *qp, uint32_t earlier, unsigned int flags);
-bool is_fenced(struct qp *qp);
-const void *locate_source(struct qp *qp, struct ibv_sge sge);
 int put_sges(struct qp *qp, struct rxed_send_entry *entry, const struct ibv_sge *list, size_t count);
 int append_inline(struct qp *qp, struct rxed_send_entry *entry, const void *data, size_t size);
 int put_bind(struct qp *qp, struct rxed_send_entry *entry, const struct ibv_mw *mw, uint32_t rkey,

@@ -42,67 +42,11 @@ int begin_send(struct qp *qp, uint32_t earlier, struct rxed_send_entry **entry)
 	return 0;
 }
 
-// Follows begin_send, with the request's flags.
-void note_fence(struct qp *qp, uint32_t earlier, unsigned int flags)
-{
-	if (flags & IBV_SEND_FENCE) {
-		qp->copier.fenced = true;
-		qp->copier.fence_end = qp->send.tail + earlier + 1;
-	}
-}
-
-static bool carries_data(enum ibv_wr_opcode op)
-{
-	return op == IBV_WR_RDMA_WRITE || op == IBV_WR_SEND || op == IBV_WR_RDMA_WRITE_WITH_IMM ||
-	       op == IBV_WR_SEND_WITH_IMM || op == IBV_WR_SEND_WITH_INV;
-}
-
-bool is_fenced(struct qp *qp)
-{
-	struct send_copier *copier = &qp->copier;
-	copier->fenced = copier->fenced && (int32_t)(load_head(&qp->send.ring) - copier->fence_end) < 0;
-	return copier->fenced;
-}
-
-// Returns the bytes of an element that is inside a region, or NULL.
-const void *locate_source(struct qp *qp, struct ibv_sge sge)
-{
-	struct context *context = context_of(qp->verbs.context);
-	struct send_copier *copier = &qp->copier;
-	uint64_t changes = context->regions.changes;
-	if (sge.lkey != copier->recent.key || changes != copier->changes) {
-		copier->recent = find_span(context, sge.lkey);
-		copier->changes = changes;
-	}
-	uint64_t offset = sge.addr - copier->recent.iova, length = copier->recent.length;
-	return offset > length || sge.length > length - offset ? NULL : (void *)((uintptr_t)copier->recent.start + offset);
-}
-
-// Copies a small message into its slot, which saves the daemon a system call, and reports whether it did.
-static bool copy_small(struct qp *qp, struct rxed_send_entry *entry, struct ibv_sge sge)
-{
-	if (sge.length - 1 >= qp->copier.limit || is_fenced(qp))
-		return false;
-	const void *data = locate_source(qp, sge);
-	if (!data || !try_copy(entry + 1, data, sge.length, data))
-		return false;
-	entry->flags |= IBV_SEND_INLINE | RXED_SEND_COPIED;
-	entry->count = sge.length;
-	entry->operand = sge.addr;
-	entry->region = sge.lkey;
-	return true;
-}
-
 int put_sges(struct qp *qp, struct rxed_send_entry *entry, const struct ibv_sge *list, size_t count)
 {
 	if (count > qp->send.max_sge)
 		return rxed_refuse(EINVAL, "the request has more elements than max_send_sge; create the QP with more");
-	entry->flags &= ~(IBV_SEND_INLINE | RXED_SEND_COPIED | RXED_SEND_STAGED);
-	if (count == 1 && context_of(qp->verbs.context)->copies && carries_data(entry->op)) {
-		if (copy_small(qp, entry, list[0]))
-			return 0;
-		plan_staging(qp, entry, list[0].length);
-	}
+	entry->flags &= ~IBV_SEND_INLINE;
 	entry->count = count;
 	copy_sges(entry + 1, list, count);
 	return 0;
@@ -115,7 +59,7 @@ int append_inline(struct qp *qp, struct rxed_send_entry *entry, const void *data
 	if (size)
 		memcpy((char *)(entry + 1) + entry->count, data, size);
 	entry->count += size;
-	entry->flags = (entry->flags & ~RXED_SEND_STAGED) | IBV_SEND_INLINE;
+	entry->flags |= IBV_SEND_INLINE;
 	return 0;
 }
 
@@ -137,6 +81,8 @@ void publish_sends(struct qp *qp, uint32_t count)
 {
 	if (!count)
 		return;
+	if (context_of(qp->verbs.context)->copies)
+		copy_sends(qp, count);
 	qp->send.tail += count;
 	publish_tail(&qp->send.ring, qp->send.tail);
 	ring_doorbell(&context_of(qp->verbs.context)->doorbells, qp->worker, qp->doorbell);
@@ -215,7 +161,6 @@ int post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ibv_send_wr *
 	lock_queue(verbs->context, &qp->send.lock);
 	for (; wr; wr = wr->next, count++) {
 		struct rxed_send_entry *entry = NULL;
-		note_fence(qp, count, wr->send_flags);
 		if ((error = begin_send(qp, count, &entry)) || (error = put_send(qp, entry, wr))) {
 			*bad_wr = wr;
 			break;

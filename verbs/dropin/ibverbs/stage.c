@@ -42,7 +42,7 @@ void release_lane(struct qp *qp)
 // Marks a request with one element, which is about to be published, as one to stage.
 void plan_staging(struct qp *qp, struct rxed_send_entry *entry, uint32_t length)
 {
-	if (length <= qp->copier.limit || length > MAX_STAGED)
+	if (length > MAX_STAGED)
 		return;
 	if (!qp->copier.lane)
 		qp->copier.lane = claim_lane(context_of(qp->verbs.context), qp);

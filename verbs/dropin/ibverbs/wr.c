@@ -49,7 +49,6 @@ static void add(struct ibv_qp_ex *verbs, struct rxed_send_entry request)
 	struct batch *batch = &qp->batch;
 	if (batch->error || (batch->error = begin_send(qp, batch->count, &batch->last)))
 		return;
-	note_fence(qp, batch->count, verbs->wr_flags);
 	request.id = verbs->wr_id;
 	request.flags = verbs->wr_flags & PLAIN_SEND_FLAGS;
 	*batch->last = request;

@@ -194,6 +194,25 @@ func TestASENDComesBeforeWhatFollowsIt(t *testing.T) {
 	})
 }
 
+func TestASENDComesBeforeAWRITEByTheKeyOfAnAllocation(t *testing.T) {
+	onEveryWay(t, func(t *testing.T, w way) {
+		a, b := w.pair(t)
+		allocated := rig.Must(b.PD.AllocMR(4096, rig.AllAccess))(t)
+		alias := rig.Must(b.PD.RegisterMR(allocated.Bytes(), rig.AllAccess))(t)
+		for round := range uint32(2) {
+			want := a.Fill(0, 128, round)[64:]
+			rig.Check(t, b.QP.PostRecv(verbs.RecvWR{SGEs: []verbs.SGE{alias.SGE(0, 64)}}))
+			a.Do(send(a, 0, 64))
+			a.Do(verbs.SendWR{Op: verbs.OpWrite, SGEs: a.Range(64, 64), Remote: allocated.Remote()})
+			b.Done()
+			if !bytes.Equal(allocated.Bytes()[:64], want) {
+				t.Fatal("the SEND has overwritten the WRITE that followed it")
+			}
+			rig.Check(t, alias.Reregister(b.PD, rig.AllAccess))
+		}
+	})
+}
+
 func TestNothingIsWrittenOnceTheBufferIsTheProgramsAgain(t *testing.T) {
 	onEveryWay(t, func(t *testing.T, w way) {
 		for name, end := range map[string]func(*rig.End){

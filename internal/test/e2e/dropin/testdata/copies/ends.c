@@ -18,9 +18,15 @@ struct end new_end(struct ibv_context *context, char *bytes)
 {
 	struct end e = {.pd = MUST(ibv_alloc_pd(context)), .cq = MUST(ibv_create_cq(context, 512, NULL, NULL, 0))};
 	e.mr = MUST(ibv_reg_mr(e.pd, e.bytes = bytes, MEMORY, EVERY_RIGHT));
-	struct ibv_qp_init_attr attr = {
-		.send_cq = e.cq, .recv_cq = e.cq, .qp_type = IBV_QPT_RC, .cap = {256, 256, 1, 1, 0}, .sq_sig_all = 1};
-	e.qp = MUST(ibv_create_qp(e.pd, &attr));
+	struct ibv_qp_init_attr_ex attr = {.send_cq = e.cq,
+	                                   .recv_cq = e.cq,
+	                                   .qp_type = IBV_QPT_RC,
+	                                   .cap = {256, 256, 1, 1, 0},
+	                                   .sq_sig_all = 1,
+	                                   .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+	                                   .pd = e.pd,
+	                                   .send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE};
+	e.qp = MUST(ibv_create_qp_ex(context, &attr));
 	return e;
 }
 

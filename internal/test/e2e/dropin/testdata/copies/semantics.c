@@ -141,6 +141,20 @@ static void fence(void)
 	}
 }
 
+// A batch is posted by ibv_wr_complete, so a program may fill its buffers until then.
+static void filled_during_a_batch(void)
+{
+	new_pair();
+	struct ibv_qp_ex *qp = MUST(ibv_qp_to_qp_ex(a.qp));
+	FOR_EACH_SIZE (size) {
+		ibv_wr_start(qp);
+		ibv_wr_rdma_write(qp, b.mr->rkey, (uintptr_t)b.bytes);
+		ibv_wr_set_sge(qp, a.mr->lkey, (uintptr_t)a.bytes, size);
+		fill(a.bytes, size, size);
+		assert(!ibv_wr_complete(qp) && !status_of(&a) && !memcmp(a.bytes, b.bytes, size));
+	}
+}
+
 static void tail_lands_last(void)
 {
 	new_pair();
@@ -153,6 +167,33 @@ static void tail_lands_last(void)
 			assert(b.bytes[size - 9] == round && !memcmp(a.bytes, b.bytes, size - 8) && !status_of(&a));
 		}
 	}
+}
+
+enum { ROUNDS = 50 };
+
+static void *poll_rounds(void *unused)
+{
+	for (int round = 1; round < ROUNDS; round++)
+		assert(!status_of(&b));
+	return unused;
+}
+
+// One thread watches the buffer while another polls.
+static void tail_of_a_send_lands_last(void)
+{
+	enum { SIZE = 16000 };
+	pthread_t poller;
+	new_pair();
+	assert(!pthread_create(&poller, NULL, poll_rounds, NULL));
+	for (char round = 1; round < ROUNDS; round++) {
+		memset(a.bytes, round, SIZE);
+		receive(range(b.mr, 0, SIZE));
+		post(IBV_WR_SEND, range(a.mr, 0, SIZE), 0, 0);
+		while (atomic_load((_Atomic char *)b.bytes + SIZE - 1) != round)
+			sched_yield();
+		assert(b.bytes[0] == round && !memcmp(a.bytes, b.bytes, SIZE - 8) && !status_of(&a));
+	}
+	assert(!pthread_join(poller, NULL));
 }
 
 enum { THREADS = 4, MESSAGES = 200 };
@@ -287,7 +328,9 @@ const struct check semantics_checks[] = {
 	CHECK(bad_addresses),
 	CHECK(other_addresses),
 	CHECK(fence),
+	CHECK(filled_during_a_batch),
 	CHECK(tail_lands_last),
+	CHECK(tail_of_a_send_lands_last),
 	CHECK(any_thread),
 	CHECK(send_comes_first),
 	CHECK(nothing_afterwards),
