@@ -23,7 +23,9 @@ var (
 	// xdpFlags are those that only the XDP link has.
 	xdpFlags = []string{"xdp-mode", "zero-copy", "busy-poll"}
 	// otherVariables start the names of those that clients, the build and the tests read.
-	otherVariables = []string{"RXED_VERBOSE", "RXED_ROOT", "RXED_TALLY", "RXED_HOST", "RXED_CACHE", "RXED_TEST_", "RXED_SOAK_"}
+	otherVariables = []string{
+		"RXED_VERBOSE", "RXED_CLIENT_COPY", "RXED_DUMPABLE", "RXED_ROOT", "RXED_TALLY", "RXED_HOST", "RXED_CACHE", "RXED_TEST_", "RXED_SOAK_",
+	}
 )
 
 func variableOf(flag string) string {

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"errors"
 	"os"
 
 	"go.uber.org/zap"
@@ -59,6 +60,9 @@ func (s *session) offerGuard(r abi.GuardRequest) (_ abi.Empty, err error) {
 		err = abi.Refuse(unix.EACCES, "large copies go the slower way, through /proc/self/mem; run rxed as the program's user, without CAP_SYS_PTRACE")
 	default:
 		err = s.process.UseGuard(int(s.creds.Pid), r)
+	}
+	if errors.Is(err, unix.EPERM) && privilege.Exceeded(int(s.creds.Pid)) { // Naming the daemon to Yama would not help.
+		err = abi.Refuse(unix.EACCES, "large copies go the slower way, through /proc/self/mem; give the program no capability that rxed lacks")
 	}
 	if err != nil && !s.server.saidSlow.Swap(true) {
 		s.server.log.Info("a client cannot be reached by its pid; rxe qps shows any others", zap.Int32("pid", s.creds.Pid), zap.Error(err))

@@ -55,6 +55,22 @@ func effective(c cap.Value) bool {
 	return on && err == nil
 }
 
+// Exceeded reports whether another process is known to hold a capability that this one does not.
+func Exceeded(pid int) bool {
+	theirs, err := cap.GetPID(pid)
+	if err != nil {
+		return false
+	}
+	ours := cap.GetProc()
+	for c := range cap.MaxBits() {
+		has, _ := theirs.GetFlag(cap.Permitted, c) // It fails only for a value out of range.
+		if shared, _ := ours.GetFlag(cap.Permitted, c); has && !shared {
+			return true
+		}
+	}
+	return false
+}
+
 // KeepOnly gives up all other capabilities, for good and on every thread. It returns those of s
 // that the process has.
 func (s Set) KeepOnly() (kept Set, err error) {

@@ -60,7 +60,7 @@ func (p *Process) UseGuard(pid int, r abi.GuardRequest) error {
 	}
 	if err != nil {
 		return abi.Refuse(unix.EPERM, "large copies go the slower way, through /proc/self/mem, since process_vm_readv fails: %v; "+
-			"give the program no capability that rxed lacks, and keep it dumpable and in rxed's PID namespace", err)
+			"keep the program dumpable and in rxed's PID namespace", err)
 	}
 	p.guard.Store(&guard{pid, r})
 	return nil

@@ -38,7 +38,8 @@ func TestCopies(t *testing.T) {
 					t.Errorf("the daemon has read %d of %d bytes", c["copy_read_bytes"], c["copy_written_bytes"])
 				}
 				for _, name := range []string{
-					"bad_keys", "bad_addresses", "other_addresses", "fence", "tail_lands_last", "any_thread", "send_comes_first",
+					"bad_keys", "bad_addresses", "other_addresses", "fence", "filled_during_a_batch",
+					"tail_lands_last", "tail_of_a_send_lands_last", "any_thread", "send_comes_first",
 					"nothing_afterwards", "dereg_during_writes", "model", "own_faults", "exec", "fork_during_traffic", "main_thread_exits",
 				} {
 					t.Run(name, func(t *testing.T) { start(t, name).Success(t) })
@@ -46,6 +47,12 @@ func TestCopies(t *testing.T) {
 			})
 		}
 	}
+}
+
+// The program is root's, and so has capabilities that the daemon has given up.
+func TestAProgramThatTheDaemonCannotReachKeepsItsTracer(t *testing.T) {
+	testhost.NeedRoot(t)
+	startNode(t, testhost.Local, 0, "--loopback").Start(t, compile(t, "cc", "copies", "-libverbs"), "keeps_its_tracer").Success(t)
 }
 
 func TestRegistrationAfterDroppingRoot(t *testing.T) {

@@ -2,7 +2,9 @@
 #include "copies.h"
 
 #include <grp.h>
+#include <stdarg.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 
 enum { NOBODY = 65534, HANDLED = 42 };
 
@@ -158,6 +160,27 @@ static void main_thread_exits(void)
 	pthread_exit(NULL);
 }
 
+static bool named_a_tracer;
+
+// The library's calls come here.
+int prctl(int option, ...)
+{
+	va_list rest;
+	va_start(rest, option);
+	unsigned long argument = va_arg(rest, unsigned long);
+	va_end(rest);
+	named_a_tracer |= option == PR_SET_PTRACER;
+	return syscall(SYS_prctl, option, argument, 0L, 0L, 0L);
+}
+
+// MPI names a tracer for its own copies. That must stay, if the daemon could not use the right.
+static void keeps_its_tracer(void)
+{
+	new_pair();
+	write_works();
+	assert(!named_a_tracer);
+}
+
 static void drop_root(void)
 {
 	assert(!setgroups(0, NULL) && !setgid(NOBODY) && !setuid(NOBODY) && prctl(PR_GET_DUMPABLE) != 1);
@@ -189,5 +212,6 @@ static void drop_root_then_open(void)
 const struct check process_checks[] = {
 	CHECK(own_faults),          CHECK(after_exec),          CHECK(exec),
 	CHECK(fork_during_traffic), CHECK(large_forks),         CHECK(main_thread_exits),
-	CHECK(open_then_drop_root), CHECK(drop_root_then_open), {0},
+	CHECK(open_then_drop_root), CHECK(drop_root_then_open), CHECK(keeps_its_tracer),
+	{0},
 };
