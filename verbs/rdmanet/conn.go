@@ -2,8 +2,6 @@ package rdmanet
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"io"
 	"math"
 	"net"
@@ -11,17 +9,11 @@ import (
 	"os"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/rxed/rxed/verbs"
 )
 
 const network = "rdma"
-
-// linger is how long Close and CloseWrite wait for a peer that does not take what has been written.
-const linger = 10 * time.Second
-
-var errLingered = fmt.Errorf("%w: %w", syscall.ECONNABORTED, os.ErrDeadlineExceeded)
 
 // An Addr is the address of one end of a connection. Its ports are not the kernel's.
 type Addr struct{ netip.AddrPort }
@@ -41,6 +33,7 @@ type Conn struct {
 	opening bool               // The handshake is under way.
 	refusal verbs.RejectReason // How it has ended, if not well.
 	closed  bool
+	blocked int // Reads and Writes that wait.
 
 	unread                unread
 	listed                bool // It is among the session's readable.
@@ -73,7 +66,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 	s := c.session
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for ; ; c.changed.Wait() {
+	for ; ; c.block() {
 		switch {
 		case c.closed:
 			return 0, c.opError("read", net.ErrClosed)
@@ -92,10 +85,17 @@ func (c *Conn) Read(p []byte) (int, error) {
 	}
 }
 
+func (c *Conn) block() {
+	c.blocked++
+	c.changed.Wait()
+	c.blocked--
+}
+
 // grant lets the peer send as many bytes as have been read, once they are worth a frame.
 func (c *Conn) grant(read int) {
 	s := c.session
-	for c.uncredited += read; s.shared() && !c.peerEnded && c.uncredited >= s.buffer/4; {
+	c.uncredited += read
+	for s.shared() && !c.peerEnded && c.uncredited >= s.buffer/4 {
 		n := min(c.uncredited, maxValue)
 		s.tell(header{c.id, frameCredit, n})
 		c.granted, c.uncredited = c.granted+n, c.uncredited-n
@@ -108,7 +108,8 @@ func (c *Conn) Write(p []byte) (int, error) {
 	defer c.writing.Unlock()
 	for total := 0; ; {
 		n, err := c.writeSome(p[total:])
-		if total += n; err != nil || total == len(p) {
+		total += n
+		if err != nil || total == len(p) {
 			return total, c.opError("write", err)
 		}
 	}
@@ -118,7 +119,7 @@ func (c *Conn) writeSome(p []byte) (int, error) {
 	s := c.session
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for ; ; c.changed.Wait() {
+	for ; ; c.block() {
 		switch {
 		case c.closed:
 			return 0, net.ErrClosed
@@ -140,92 +141,6 @@ func (c *Conn) writeSome(p []byte) (int, error) {
 			s.awaitRoom(c)
 		}
 	}
-}
-
-// CloseWrite ends the stream to the peer, which reads [io.EOF] after all that has been written.
-// Reading goes on. It waits for the peer's device, and fails, as Close does.
-func (c *Conn) CloseWrite() error {
-	c.session.mu.Lock()
-	defer c.session.mu.Unlock()
-	if c.closed {
-		return c.opError("close", net.ErrClosed)
-	}
-	if !c.ended {
-		c.end(frameEnd)
-	}
-	return c.opError("close", c.awaitDelivery())
-}
-
-// end sends a frameEnd or a frameClose, or what a plain session has for both.
-func (c *Conn) end(kind frameKind) {
-	s := c.session
-	switch {
-	case c.peerClosed || s.failure != nil:
-	case s.shared():
-		s.out.pieces.push(piece{conn: c, end: s.tell(header{id: c.id, kind: kind})})
-	case !c.ended:
-		s.out.ended = true
-		s.out.pieces.push(piece{conn: c, end: s.out.written + 1})
-	}
-	c.ended = true
-	c.changed.Broadcast()
-	s.push()
-}
-
-// awaitDelivery waits until the peer's device has all of a stream that has been ended.
-func (c *Conn) awaitDelivery() error {
-	s := c.session
-	var patience deadline
-	defer patience.set(c, time.Time{})
-	for ; s.failure == nil && !c.endDelivered && !c.peerClosed && !patience.passed; c.changed.Wait() {
-		if patience.timer == nil {
-			patience.set(c, time.Now().Add(linger))
-		}
-	}
-	switch cause := cmp.Or(s.failure, errLingered); {
-	case c.endDelivered, c.peerClosed:
-		return nil
-	case c.undelivered > 0:
-		return fmt.Errorf("the last %d bytes may not have arrived: %w", c.undelivered, cause)
-	case errors.Is(cause, syscall.ECONNABORTED):
-		return fmt.Errorf("the end of the stream may not have arrived: %w", cause)
-	}
-	return nil // The peer has every byte, and the connection has ended before it could be told more.
-}
-
-// Close waits until the peer's device has all that has been written, so that the process may exit.
-// That takes a round trip, whether or not the peer reads, and at most 10 s. It returns an error if
-// some of those bytes may not have arrived. The connection is closed all the same.
-func (c *Conn) Close() error {
-	s := c.session
-	s.mu.Lock()
-	if c.closed {
-		s.mu.Unlock()
-		return c.opError("close", net.ErrClosed)
-	}
-	c.shut()
-	err := c.awaitDelivery()
-	s.forget(c)
-	over := s.failure != nil
-	s.mu.Unlock()
-	if over {
-		<-s.done
-	}
-	return c.opError("close", err)
-}
-
-// shut is the part of Close that does not wait.
-func (c *Conn) shut() {
-	c.closed, c.unread = true, unread{}
-	c.readDeadline.set(c, time.Time{})
-	c.writeDeadline.set(c, time.Time{})
-	c.end(frameClose)
-}
-
-// abandon closes a connection that the program has never seen.
-func (c *Conn) abandon() {
-	c.shut()
-	c.session.forget(c)
 }
 
 // LocalAddr returns an [Addr].

@@ -54,6 +54,41 @@ func TestDialReachesAHostThatHasRestartedWithoutAWord(t *testing.T) {
 	transfer(t, client, server, noise(9))
 }
 
+func TestDialsWithAShortTimeoutReachItToo(t *testing.T) {
+	t.Parallel()
+	s := newService(t, rdmanet.Dialer{UserTimeout: time.Hour}, rdmanet.ListenConfig{})
+	s.connect()
+	check(t, s.Restart(1))
+	s.listen(rdmanet.ListenConfig{})
+	s.dialer.Timeout = 400 * time.Millisecond
+	testhost.Eventually(t, "a dial succeeds", func() bool { return rig.Err(s.dial()) == nil })
+}
+
+// This is how net/http gives up a request, and its caller waits meanwhile.
+func TestACloseThatInterruptsAReadDoesNotWaitOutAnOutage(t *testing.T) {
+	t.Parallel()
+	s := plainService(t)
+	shared, sharedServer := s.connect()
+	plain := rig.Must(rdmanet.DialWithBuffer(t.Context(), s.dialer.Device, serviceAddress, 0))(t)
+	plainServer := rig.Must(s.listener.Accept())(t)
+	check(t, s.Partition(1))
+	for _, client := range []*rdmanet.Conn{shared, plain} {
+		rig.Must(client.Write([]byte("late")))(t)
+		read := make(chan error)
+		go func() { read <- rig.Err(client.Read(make([]byte, 1))) }()
+		testhost.Eventually(t, "the read blocks", client.Blocked)
+		rig.Refused(t, client.Close(), syscall.ECONNABORTED, "4 bytes", "silent for 1s")
+		wantError(t, <-read, net.ErrClosed)
+	}
+	s.Heal()
+	for _, server := range []net.Conn{sharedServer, plainServer} {
+		if got := rig.Must(io.ReadAll(server))(t); string(got) != "late" {
+			t.Fatalf("read %q after the outage", got)
+		}
+	}
+	<-plain.Ended()
+}
+
 func TestADialThatTimesOutNeverReachesAccept(t *testing.T) {
 	t.Parallel()
 	s := plainService(t)

@@ -12,9 +12,9 @@ import (
 	"github.com/rxed/rxed/verbs"
 )
 
-// DialPlain dials as a peer does that cannot share a QP.
-func DialPlain(ctx context.Context, dev *verbs.Device, address string) (*Conn, error) {
-	return sessions.dial(ctx, route{place: place{device: dev}, settings: settings{userTimeout: defaultUserTimeout}, dest: netip.MustParseAddrPort(address)})
+// DialWithBuffer announces any size of buffer. A peer that cannot share a QP says 0.
+func DialWithBuffer(ctx context.Context, dev *verbs.Device, address string, size int) (*Conn, error) {
+	return sessions.dial(ctx, route{place: place{device: dev}, settings: settings{userTimeout: defaultUserTimeout, buffer: size}, dest: netip.MustParseAddrPort(address)})
 }
 
 // QP returns the one that carries the connection.
@@ -43,4 +43,11 @@ func (c *Conn) Forge(kind uint8, value int) {
 	defer c.session.mu.Unlock()
 	c.session.tell(header{c.id, frameKind(kind), value})
 	c.session.push()
+}
+
+// Blocked reports whether a Read or a Write waits.
+func (c *Conn) Blocked() bool {
+	c.session.mu.Lock()
+	defer c.session.mu.Unlock()
+	return c.blocked > 0
 }

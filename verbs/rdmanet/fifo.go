@@ -20,7 +20,8 @@ func (f *fifo[T]) push(item T) {
 
 func (f *fifo[T]) pop() (item T) {
 	item, *f.front() = *f.front(), item
-	if f.head++; f.len() == 0 {
+	f.head++
+	if f.len() == 0 {
 		f.items, f.head = f.items[:0], 0
 	}
 	return item

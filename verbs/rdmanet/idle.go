@@ -12,12 +12,14 @@ const (
 	idleBytes = 16 << 10
 	// sessionLinger is how long a dialer keeps a session for its next connection.
 	sessionLinger = 2 * time.Second
+	// stallTime is after how long without an answer those who have a choice stop waiting for a session.
+	stallTime = time.Second
 )
 
 type idleState struct {
 	keepAlive time.Duration // Negative for none.
 	prober    *time.Timer
-	heard     time.Time
+	active    time.Time // When a request last completed, or was posted with none outstanding.
 
 	tidier          *time.Timer
 	tidying         bool  // The tidier runs.
@@ -27,7 +29,7 @@ type idleState struct {
 
 func (s *session) startTimers() {
 	i := &s.idle
-	i.heard, i.emptied = time.Now(), time.Now()
+	i.active, i.emptied = time.Now(), time.Now()
 	i.tidier, i.tidying = s.after(tidyInterval, s.tidy), true
 	if i.keepAlive > 0 {
 		i.prober = s.after(i.keepAlive, s.probe)
@@ -54,15 +56,19 @@ func (s *session) after(d time.Duration, f func()) *time.Timer {
 
 // probe gives the QP of a silent session something to send, so that it fails if the peer has gone.
 func (s *session) probe() {
-	wait := s.idle.keepAlive - time.Since(s.idle.heard)
+	wait := s.idle.keepAlive - time.Since(s.idle.active)
 	if wait <= 0 {
-		if wait = s.idle.keepAlive; s.out.sends == 0 {
-			s.out.sends++
+		wait = s.idle.keepAlive
+		if s.out.sends == 0 {
+			s.countSend()
 			s.fail(s.link.probe())
 		}
 	}
 	s.idle.prober.Reset(wait)
 }
+
+// stallsAt returns when the session will have been silent for a stallTime, unless an answer comes.
+func (s *session) stallsAt() time.Time { return s.idle.active.Add(stallTime) }
 
 func (s *session) tidySoon() {
 	if !s.idle.tidying && s.failure == nil {
@@ -97,8 +103,7 @@ func (s *session) discardRings() {
 		n := s.room()
 		out.written += int64(n)
 		out.posted = out.written
-		out.sends++
-		s.link.add(signalSkip|signal(n), 0, 0)
+		s.add(signalSkip|signal(n), 0, 0)
 		s.fail(s.link.post())
 	}
 	s.idle.discarded = out.written

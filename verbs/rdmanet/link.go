@@ -48,7 +48,11 @@ func decodeHello(data []byte) (hello, error) {
 	}
 	data = data[len(greeting):]
 	ring := verbs.Remote{Addr: binary.BigEndian.Uint64(data), Key: verbs.Key(binary.BigEndian.Uint32(data[8:]))}
-	return hello{ring, int(min(binary.BigEndian.Uint32(data[12:]), maxBuffer))}, nil
+	buffer := int(min(binary.BigEndian.Uint32(data[12:]), maxBuffer))
+	if buffer > 0 && buffer < minBuffer {
+		return hello{}, errForeignPeer
+	}
+	return hello{ring, buffer}, nil
 }
 
 // ringFor returns the size of the rings for a [hello.buffer]. A connection can fill half a shared one.
@@ -143,9 +147,10 @@ func (l *link) add(s signal, offset, length int) {
 // post posts what add has prepared.
 func (l *link) post() error {
 	requests := l.requests
-	if l.requests = requests[:0]; len(requests) == 0 {
+	if len(requests) == 0 {
 		return nil
 	}
+	l.requests = requests[:0]
 	return l.qp.PostSend(requests...)
 }
 

@@ -3,6 +3,7 @@ package rdmanet
 import (
 	"fmt"
 	"syscall"
+	"time"
 )
 
 // This file moves a session's bytes. Each end has a ring that the other fills by RDMA WRITE.
@@ -59,21 +60,35 @@ func (s *session) push() {
 	}
 	s.writeOwed()
 	in, out, l := &s.in, &s.out, s.link
-	for ; out.sends < maxSends && out.posted < out.written; out.sends++ {
+	for out.sends < maxSends && out.posted < out.written {
 		length := len(l.out.span(out.posted, min(int(out.written-out.posted), maxWrite)))
-		l.add(signalData|signal(length), l.out.offset(out.posted), length)
+		s.add(signalData|signal(length), l.out.offset(out.posted), length)
 		out.posted += int64(length)
 	}
 	if out.sends < maxSends && out.ended && !out.endPosted {
-		l.add(signalEnd, 0, 0)
-		out.sends, out.endPosted = out.sends+1, true
+		s.add(signalEnd, 0, 0)
+		out.endPosted = true
 	}
 	// This one has a slot of its own, so that it never waits for a lull in the data.
-	if unused := s.firstHeld(); out.sends <= maxSends && unused-in.freed >= int64(len(l.in)/4) {
-		l.add(signalRoom|signal(unused-in.freed), 0, 0)
-		out.sends, in.freed = out.sends+1, unused
+	// It counts whole words, since the peer pads its frames, while a Read may stop anywhere.
+	if unused := s.firstHeld() &^ (headerSize - 1); out.sends <= maxSends && unused-in.freed >= int64(len(l.in)/4) {
+		s.add(signalRoom|signal(unused-in.freed), 0, 0)
+		in.freed = unused
 	}
 	s.fail(l.post())
+}
+
+// add is [link.add], counted.
+func (s *session) add(sig signal, offset, length int) {
+	s.countSend()
+	s.link.add(sig, offset, length)
+}
+
+func (s *session) countSend() {
+	if s.out.sends == 0 {
+		s.idle.active = time.Now()
+	}
+	s.out.sends++
 }
 
 // acknowledge notes that the WRITE with a signal has been acknowledged.
@@ -89,11 +104,13 @@ func (s *session) acknowledge(sig signal) {
 	}
 	for out.pieces.len() > 0 && out.pieces.front().end <= out.delivered {
 		p := out.pieces.pop()
-		if p.conn.undelivered -= p.bytes; p.bytes == 0 {
+		p.conn.undelivered -= p.bytes
+		if p.bytes == 0 {
 			p.conn.endDelivered = true
 			p.conn.changed.Broadcast()
 		}
 	}
+	s.endIfUnused()
 }
 
 // hear takes the signal of a WRITE that has arrived.
@@ -101,7 +118,7 @@ func (s *session) hear(sig signal) error {
 	kind, n := sig&^signalBytes, int64(sig&signalBytes)
 	fits := s.in.arrived+n <= s.in.freed+int64(len(s.link.in))
 	switch {
-	case kind == signalRoom && s.out.freed+n <= s.out.posted:
+	case kind == signalRoom && s.out.freed+n <= s.out.posted && (!s.shared() || n%headerSize == 0):
 		s.out.freed += n
 		s.wakeStarved()
 	case kind == signalData && fits && s.shared() && n%headerSize == 0:

@@ -12,10 +12,6 @@ import (
 	"github.com/rxed/rxed/verbs"
 )
 
-// staleAfter is how long a dial waits for an answer on a session that is there already. Then it asks
-// the connection manager, since the peer's host may have restarted without a word.
-const staleAfter = time.Second
-
 // A pool holds the sessions that dials can share.
 type pool struct {
 	mu      sync.Mutex
@@ -49,7 +45,7 @@ func (p *pool) dial(ctx context.Context, r route) (*Conn, error) {
 		case !s.shared(): // Each dial needs a session, and none need wait for another's.
 			return p.fill(ctx, r, &pooled{ready: make(chan struct{})})
 		default:
-			c, err := s.open(ctx, time.Now().Add(staleAfter))
+			c, err := s.open(ctx, true)
 			if err == nil || isBusy(err) || ctx.Err() != nil {
 				return c, err
 			}
@@ -87,7 +83,8 @@ func (p *pool) fill(ctx context.Context, r route, entry *pooled) (*Conn, error) 
 	if err != nil || !s.shared() {
 		p.remove(r, entry)
 	}
-	if entry.session = s; ctx.Err() == nil {
+	entry.session = s
+	if ctx.Err() == nil {
 		entry.err = err
 	}
 	if err != nil {
@@ -99,12 +96,12 @@ func (p *pool) fill(ctx context.Context, r route, entry *pooled) (*Conn, error) 
 	if !s.shared() {
 		return s.only, nil
 	}
-	return s.open(ctx, time.Time{})
+	return s.open(ctx, false)
 }
 
-// open asks the listener for a connection. A session that has not answered by the deadline, which
-// may be zero, is retired.
-func (s *session) open(ctx context.Context, by time.Time) (*Conn, error) {
+// open asks the listener for a connection. A reused session is retired if it stalls, since the
+// peer's host may have restarted without a word. The time that earlier dials have waited counts.
+func (s *session) open(ctx context.Context, reused bool) (*Conn, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.failure != nil || s.lastID == math.MaxUint32 {
@@ -117,7 +114,9 @@ func (s *session) open(ctx context.Context, by time.Time) (*Conn, error) {
 	s.push()
 
 	var patience deadline
-	patience.set(c, by)
+	if reused {
+		patience.set(c, s.stallsAt())
+	}
 	defer patience.set(c, time.Time{})
 	defer context.AfterFunc(ctx, func() {
 		s.mu.Lock()
@@ -148,7 +147,8 @@ func (s *session) open(ctx context.Context, by time.Time) (*Conn, error) {
 
 // answered takes a frameAccept or a frameRefuse.
 func (c *Conn) answered(h header) {
-	if c.opening = false; h.kind == frameAccept {
+	c.opening = false
+	if h.kind == frameAccept {
 		c.local = netip.AddrPortFrom(c.local.Addr(), uint16(h.value))
 	} else {
 		c.refusal, c.peerClosed = max(verbs.RejectReason(h.value), 1), true

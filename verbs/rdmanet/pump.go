@@ -39,14 +39,14 @@ func (s *session) pump(ctx context.Context) {
 		s.mu.Lock()
 		s.turn(batch[:n], err)
 		wakes -= s.wakeReaders(wakes)
-		heard, backlog, failed := s.idle.heard, s.readable.len() > 0, s.failure != nil
+		active, backlog, failed := s.idle.active, s.readable.len() > 0, s.failure != nil
 		s.mu.Unlock()
 		if failed {
 			return
 		}
 
 		away, idle := giveWay()
-		if polling = backlog || !idle && time.Since(heard) < pollTime; !polling {
+		if polling = backlog || !idle && time.Since(active) < pollTime; !polling {
 			s.stopPolling()
 		}
 		if wakes = min(wakes, maxWakes) + int(away/wakeInterval); idle || !polling {
@@ -68,7 +68,7 @@ func giveWay() (away time.Duration, idle bool) {
 // turn takes the result of a poll.
 func (s *session) turn(batch []verbs.Completion, err error) {
 	if len(batch) > 0 {
-		s.idle.heard = time.Now()
+		s.idle.active = time.Now()
 	}
 	s.polling = true
 	s.fail(err)

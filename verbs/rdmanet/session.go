@@ -135,8 +135,9 @@ func (s *session) retire() {
 	s.endIfUnused()
 }
 
+// endIfUnused leaves a session running while it has something to deliver, even if Close has stopped waiting for that.
 func (s *session) endIfUnused() {
-	if s.retired && len(s.conns) == 0 {
+	if s.retired && len(s.conns) == 0 && s.out.pieces.len() == 0 {
 		s.fail(net.ErrClosed)
 	}
 }

@@ -102,6 +102,14 @@ func TestUnreadConnectionsHoldUpNoOther(t *testing.T) {
 	}
 }
 
+// shortReads leaves the rest of what has arrived in the ring, as a small buffer does.
+type shortReads struct {
+	net.Conn
+	limit int
+}
+
+func (r shortReads) Read(p []byte) (int, error) { return r.Conn.Read(p[:min(len(p), r.limit)]) }
+
 func TestManyStreamsStayApartUnderFaults(t *testing.T) {
 	s, all := plainService(t), noise(1<<20)
 	check(t, s.SetFaults(embedded.Faults{Loss: 0.01, Duplicate: 0.01, Reorder: 0.01}))
@@ -110,9 +118,9 @@ func TestManyStreamsStayApartUnderFaults(t *testing.T) {
 		client, server := s.connect()
 		running.Go(func() {
 			random := rand.New(rand.NewPCG(i, 0))
-			for range 12 {
+			for range 24 {
 				part := all[random.IntN(1000):][:1+random.IntN(1<<random.IntN(20))]
-				transfer(t, client, server, part)
+				transfer(t, client, shortReads{server, 1 + random.IntN(9999)}, part)
 				client, server = server, client
 			}
 			if err := errors.Join(client.Close(), server.Close()); err != nil {
@@ -136,6 +144,22 @@ func TestIdleRingsLeaveMemoryAndWorkAgain(t *testing.T) {
 			t.Fatalf("read %q after the ring was freed", got)
 		}
 	}
+}
+
+func TestReadsThatEndAtOddPlacesLeaveTheRingSound(t *testing.T) {
+	t.Parallel()
+	client, server := plainService(t).connect()
+	want := noise(ringSize * 3 / 4)
+	rig.Must(client.Write(want))(t)
+	check(t, client.CloseWrite())
+	got := make([]byte, len(want))
+	for at, n := 0, 1; at+n < len(got); at, n = at+n, 1000 {
+		rig.Must(io.ReadFull(server, got[at:][:n]))(t)
+	}
+	testhost.Eventually(t, "the ring is freed", func() bool {
+		transfer(t, server, client, noise(1))
+		return t.Failed() || server.RingMemory(t) <= 48<<10
+	})
 }
 
 func TestTheQPGoesAfterItsLastConnection(t *testing.T) {
@@ -210,6 +234,7 @@ func TestAPeerThatBreaksTheRulesLosesOnlyItsOwnQP(t *testing.T) {
 		wantError(t, rig.Err(server.Read(make([]byte, 1))), syscall.EPROTO)
 		wantError(t, rig.Err(client.Read(make([]byte, 1))), syscall.ECONNRESET)
 	}
+	wantError(t, rig.Err(rdmanet.DialWithBuffer(t.Context(), s.dialer.Device, serviceAddress, 3)), syscall.ECONNREFUSED)
 	transfer(t, bystander, accepted, noise(9))
 }
 
@@ -217,7 +242,7 @@ func TestAPeerThatCannotShareGetsANetConn(t *testing.T) {
 	a, b := devices(t)
 	l := listen(t, b)
 	nettest.TestConn(t, func() (net.Conn, net.Conn, func(), error) {
-		client, err := rdmanet.DialPlain(t.Context(), a, l.Addr().String())
+		client, err := rdmanet.DialWithBuffer(t.Context(), a, l.Addr().String(), 0)
 		if err != nil {
 			return nil, nil, nil, err
 		}

@@ -24,7 +24,8 @@ func (u *unread) empty() bool { return u.evicted.Len() == 0 && u.segments.len() 
 
 func (u *unread) read(r ring, p []byte) (n int) {
 	if u.evicted.Len() > 0 {
-		if n, _ = u.evicted.Read(p); u.evicted.Len() == 0 {
+		n, _ = u.evicted.Read(p)
+		if u.evicted.Len() == 0 {
 			u.evicted = bytes.Buffer{}
 		}
 	}
@@ -39,7 +40,8 @@ func (u *unread) take(r ring, n int) []byte {
 	const smallQueue = 64
 	first := u.segments.front()
 	b := r.span(first.start, min(n, int(first.end-first.start)))
-	if first.start += int64(len(b)); first.start == first.end {
+	first.start += int64(len(b))
+	if first.start == first.end {
 		u.segments.pop()
 	}
 	if u.segments.len() == 0 && cap(u.segments.items) > smallQueue {
