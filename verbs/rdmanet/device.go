@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
 	"sync"
 	"syscall"
 
+	"github.com/rxed/rxed/internal/dial"
 	"github.com/rxed/rxed/verbs"
 )
 
@@ -76,7 +78,14 @@ func (d *device) Close() error {
 // A place says where devices come from: it is the program's one device, or else a daemon.
 type place struct {
 	device *verbs.Device
-	socket string
+	socket string // If it is empty, each open looks for the daemon anew.
+}
+
+func placeOf(dev *verbs.Device, socket string) place {
+	if dev != nil {
+		return place{device: dev}
+	}
+	return place{socket: cmp.Or(socket, os.Getenv("RXED_SOCKET"))}
 }
 
 // A choice narrows a daemon's devices, of which there is at least one.
@@ -87,12 +96,13 @@ func (p place) open(choose choice) (opened []*device, err error) {
 	if p.device != nil {
 		return []*device{{Device: p.device, users: 1}}, nil
 	}
-	all, err := verbs.Devices(verbs.WithSocket(p.socket))
+	socket := dial.Find(p.socket)
+	all, err := verbs.Devices(verbs.WithSocket(socket))
 	if err != nil || len(all) == 0 {
 		return nil, cmp.Or(err, fmt.Errorf("rxed has no device: %w; start it with --iface", syscall.ENODEV))
 	}
 	for _, info := range choose(all) {
-		d, err := openDevice(deviceName{p.socket, info.Name})
+		d, err := openDevice(deviceName{socket, info.Name})
 		if err != nil {
 			closeDevices(opened)
 			return nil, err

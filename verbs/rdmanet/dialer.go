@@ -9,7 +9,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/rxed/rxed/internal/dial"
 	"github.com/rxed/rxed/verbs"
 )
 
@@ -89,13 +88,6 @@ func (d *Dialer) dial(ctx context.Context, networkName, address string) (*Conn, 
 		}
 	}
 	return nil, first
-}
-
-func placeOf(dev *verbs.Device, socket string) place {
-	if dev != nil {
-		return place{device: dev}
-	}
-	return place{socket: dial.Socket(socket)}
 }
 
 // A route is all that connections must have in common to share a session.

@@ -6,6 +6,8 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"syscall"
 	"testing"
 	"time"
@@ -13,6 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/rxed/rxed/internal/daemon"
+	"github.com/rxed/rxed/internal/dial"
 	"github.com/rxed/rxed/internal/test/rig"
 	"github.com/rxed/rxed/internal/test/testhost"
 	"github.com/rxed/rxed/verbs"
@@ -150,6 +153,22 @@ func TestListenerAndDialerOutlastTheDaemon(t *testing.T) {
 	}
 }
 
+func TestTheUsersOwnDaemonIsFound(t *testing.T) {
+	if _, err := os.Lstat(dial.DefaultSocket); err == nil {
+		t.Skip("the system's daemon would come first")
+	}
+	t.Setenv("RXED_SOCKET", "")
+	temp := rig.Must(os.MkdirTemp("/tmp", "own"))(t)
+	defer os.RemoveAll(temp)
+	t.Setenv("TMPDIR", temp)
+	check(t, os.Mkdir(filepath.Dir(dial.OwnSocket()), 0o700))
+	d := rig.Must(daemon.Start(daemon.Config{Loopback: true, Socket: dial.OwnSocket(), Workers: 1, Log: zap.NewNop()}))(t)
+	defer func() { check(t, d.Close()) }()
+	l := rig.Must(new(rdmanet.ListenConfig).Listen(t.Context(), "rdma", "127.0.0.1:0"))(t)
+	defer l.Close()
+	check(t, rig.Must(new(rdmanet.Dialer).Dial("rdma", l.Addr().String()))(t).Close())
+}
+
 func TestAListenerEndsWithTheProgramsOwnDevice(t *testing.T) {
 	s := plainService(t)
 	check(t, s.Kill(1))
@@ -159,17 +178,17 @@ func TestAListenerEndsWithTheProgramsOwnDevice(t *testing.T) {
 func TestBadOptionsAreRefused(t *testing.T) {
 	dev, _ := devices(t)
 	var none context.Context
-	dial := func(d rdmanet.Dialer, network, address string) error {
+	try := func(d rdmanet.Dialer, network, address string) error {
 		d.Device = dev
 		return rig.Err(d.Dial(network, address))
 	}
 	for words, err := range map[string]error{
-		"BufferSize is 1":    dial(rdmanet.Dialer{BufferSize: 1}, "rdma", serviceAddress),
-		"UserTimeout is -1s": dial(rdmanet.Dialer{UserTimeout: -time.Second}, "rdma", serviceAddress),
-		"use rdma, tcp":      dial(rdmanet.Dialer{}, "udp", serviceAddress),
-		"address for tcp6":   dial(rdmanet.Dialer{}, "tcp6", serviceAddress),
-		"host:port":          dial(rdmanet.Dialer{}, "rdma", "192.0.2.2"),
-		"0 to 65535":         dial(rdmanet.Dialer{}, "rdma", "192.0.2.2:70000"),
+		"BufferSize is 1":    try(rdmanet.Dialer{BufferSize: 1}, "rdma", serviceAddress),
+		"UserTimeout is -1s": try(rdmanet.Dialer{UserTimeout: -time.Second}, "rdma", serviceAddress),
+		"use rdma, tcp":      try(rdmanet.Dialer{}, "udp", serviceAddress),
+		"address for tcp6":   try(rdmanet.Dialer{}, "tcp6", serviceAddress),
+		"host:port":          try(rdmanet.Dialer{}, "rdma", "192.0.2.2"),
+		"0 to 65535":         try(rdmanet.Dialer{}, "rdma", "192.0.2.2:70000"),
 		"BufferSize is -1":   rig.Err((&rdmanet.ListenConfig{Device: dev, BufferSize: -1}).Listen(t.Context(), "rdma", ":0")),
 		"context is nil":     rig.Err((&rdmanet.ListenConfig{Device: dev}).Listen(none, "rdma", ":0")),
 	} {
