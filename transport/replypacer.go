@@ -18,7 +18,8 @@ const (
 // Responses are not acknowledged, but a repeated request says that all before its PSN has arrived.
 // The lag is how many responses had left from that PSN on. If losses are less than two lags apart,
 // a queue is overflowing, and the responder falls to the rate at which responses have been arriving.
-// While no request is repeated the rate rises, faster and faster.
+// While no request is repeated the rate rises, faster and faster, unless that silence is doubtful.
+// Responses then only trickle for as long as the peer's timer may run.
 type replyPacer struct {
 	spacer
 	high     seq // The PSN after the latest response, not counting holes that were filled.
@@ -32,6 +33,10 @@ type replyPacer struct {
 	period time.Duration
 	riseAt Time
 	rises  int
+
+	silence      silence
+	calmInterval float64 // The interval when the silence began.
+	trickleUntil Time    // Or 0.
 }
 
 // repeated takes a request that asks for y again from the PSN s on: for all the rest, or for a hole.
@@ -40,7 +45,13 @@ func (p *replyPacer) repeated(now Time, y *reply, s seq, rest bool) {
 	if rest {
 		p.high = min(p.high, s)
 	}
+	timedOut := rest && length > maxWholeRead && p.silence.ended(now, &y.rest, s)
+	if timedOut || p.trickleUntil != 0 {
+		p.resume(now)
+	}
 	switch {
+	case timedOut: // That says nothing about the path's rate.
+		p.arrived, p.arrivedAt = s, now
 	case length <= maxWholeRead, lag > length+baseWindow: // The peer asks in parts, under a window.
 	case lag <= probeLag, y.rest.next == y.rest.from, s < y.rest.from, s < p.arrived:
 	case !rest && s < p.cutUntil:
@@ -48,6 +59,13 @@ func (p *replyPacer) repeated(now Time, y *reply, s seq, rest bool) {
 	default:
 		p.lost(now, s, lag, &y.rest)
 	}
+	p.silence.sent, p.calmInterval = 0, p.interval
+}
+
+// resume returns to the rate at which the silence began.
+func (p *replyPacer) resume(now Time) {
+	p.interval, p.trickleUntil, p.sendAt = p.calmInterval, 0, now
+	p.rises, p.riseAt = p.rises/4, now.Add(p.period)
 }
 
 // lost takes the loss of the response s, which belongs to a span.
@@ -88,13 +106,23 @@ func (p *replyPacer) began(now Time, s seq) {
 
 // sentReplies accounts for n responses.
 func (p *replyPacer) sentReplies(now Time, n seq) {
-	if p.interval == 0 {
-		return
+	p.sent(now, n)
+	p.silence.sent += n
+	switch q := &p.silence; {
+	case !q.doubtful():
+		if p.interval != 0 && now >= p.riseAt {
+			p.rise(now)
+		}
+	case p.trickleUntil == 0:
+		trickle := min(q.timer/time.Duration(q.usual()), slowestReplies)
+		p.interval, p.trickleUntil, p.sendAt = max(p.calmInterval, float64(trickle)), now.Add(q.timer+q.timer/4), now
+	case now >= p.trickleUntil: // The responses have been arriving after all.
+		q.timer = 0
+		p.resume(now)
 	}
-	p.charge(now, n)
-	if now < p.riseAt {
-		return
-	}
+}
+
+func (p *replyPacer) rise(now Time) {
 	p.rises, p.riseAt = min(p.rises+1, 32), now.Add(p.period)
 	p.interval /= 1 + float64(p.rises*p.rises)/4096
 	if p.interval < float64(fastestReplies) {

@@ -127,7 +127,15 @@ func TestBulkSendersShareAFastPortWithoutECN(t *testing.T) {
 	}
 }
 
-// A requester without Config.Recovery asks for a READ at once, and goes back N.
+// goBackN takes Config.Recovery from a host's new QPs. They then ask for any READ at once, and go back N.
+func goBackN(n *sim.Network, host *sim.Host) {
+	n.Configure = func(h *sim.Host, c *transport.Config) {
+		if h == host {
+			c.Recovery = nil
+		}
+	}
+}
+
 func TestBulkHugeReadAskedForAtOnceIsPacedByTheResponder(t *testing.T) {
 	skipUnderRace(t)
 	for _, p := range []path{
@@ -139,16 +147,38 @@ func TestBulkHugeReadAskedForAtOnceIsPacedByTheResponder(t *testing.T) {
 					t.Parallel()
 					n := sim.New(goodputSeed)
 					sink := p.addSink(n)
-					n.Configure = func(h *sim.Host, c *transport.Config) {
-						if h == sink {
-							c.Recovery = nil
-						}
-					}
+					goBackN(n, sink)
 					f := moveData(t, p.addSource(n), sink, ib.OpRead, size, withMTU(mtu))
 					share, _ := measure(n, []flow{f}, p.rate, p.timeFor(32<<20))
 					expectShare(t, share, 0.75, sink, f)
 				})
 			}
+		}
+	}
+}
+
+// The peer often has to wait for its timer here, and discards all responses meanwhile.
+func TestBulkHugeReadAskedForAtOnceKeepsUpWithShortOnesUnderLoss(t *testing.T) {
+	skipUnderRace(t)
+	const mtu, needed, loss = 256, 32 << 10, 0.03
+	for _, p := range []path{{rate: 10e9, rtt: short}, {rate: 10e9, rtt: time.Millisecond}} {
+		read := func(size int) (took time.Duration, sent int) {
+			n := sim.New(goodputSeed)
+			source, sink := p.addSource(n), p.addSink(n)
+			source.Up.Loss, sink.Up.Loss = loss, loss
+			goBackN(n, sink)
+			f := moveData(t, source, sink, ib.OpRead, size, withMTU(mtu), withDepth(1))
+			n.RunUntil(time.Hour, func() bool { return f.sink.Stored >= needed*mtu || source.Up.Stats.Frames > 8*needed })
+			if f.sink.Stored < needed*mtu {
+				t.Fatalf("seed %d: on %v, READs of %d bytes have stored %d packets of %d sent", goodputSeed, p, size, f.sink.Stored/mtu, source.Up.Stats.Frames)
+			}
+			return time.Duration(n.Now()), source.Up.Stats.Frames
+		}
+		inShortReads, _ := read(64 << 10)
+		took, sent := read(16 << 20)
+		t.Logf("%v: %d responses for %d in %v, and %v in short READs", p, sent, needed, took, inShortReads)
+		if took > inShortReads*3/2 {
+			t.Errorf("seed %d: want at most half as long again", goodputSeed)
 		}
 	}
 }
