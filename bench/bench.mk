@@ -9,6 +9,7 @@ RELEASE ?= $(shell tail -n 1 internal/test/compat/releases.txt)
 
 bench-programs: build bin/wirelimit
 	scripts/setup ucx-utils iperf3 sockperf perftest openmpi-bin libopenmpi-dev
+	scripts/nic-vm --prepare softroce
 	go test -c -o bin/embedded.test ./verbs/embedded
 	go build -o bin/ ./bench/compare ./internal/test/streambench
 

@@ -34,7 +34,7 @@ func main() {
 	flag.Float64Var(&o.seconds, "seconds", 0.4, "length of a sample")
 	flag.StringVar(&o.names, "sections", strings.Join(sectionNames(), ","), "what to measure")
 	flag.StringVar(&o.bin, "bin", "bin", "`folder` of rxed, rxe, rxeperf, wirelimit, streambench and embedded.test")
-	flag.StringVar(&o.guest, "guest", "scripts/softroce-vm", "`script` that boots the Soft-RoCE guest")
+	flag.StringVar(&o.guest, "guest", "scripts/nic-vm", "`script` that boots the Soft-RoCE guest")
 	flag.StringVar(&o.page, "page", "docs/performance.md", "`file` to rewrite; if empty, the results are only printed")
 	flag.StringVar(&o.baseline, "baseline", "", "`folder` like -bin with another build: compare rxed with that alone, and write no page")
 	flag.Parse()

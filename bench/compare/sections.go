@@ -272,13 +272,3 @@ func sharingSection() section {
 	s.aim(alone(dead, toFail), below, 2)
 	return s
 }
-
-func guestSection() section {
-	s := section{name: "guest", slow: true, stretch: 2}
-	const bandwidth, delay = "ib_write_bw in a guest, 64 KiB", "ib_write_lat in a guest, 64 B"
-	write := s.add(bandwidth, viaDaemon, gbps, inGuest(true, "ib_write_bw", bulk))
-	s.aim(ratio(write, s.add(bandwidth, softRoCE, gbps, inGuest(false, "ib_write_bw", bulk)), gbps), above, 1)
-	s.add(delay, viaDaemon, latency, inGuest(true, "ib_write_lat", small))
-	s.add(delay, softRoCE, latency, inGuest(false, "ib_write_lat", small))
-	return s
-}
