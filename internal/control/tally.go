@@ -10,9 +10,13 @@ import (
 	"github.com/rxed/rxed/internal/nic"
 )
 
+// maxOuterTallies bounds the work that a client can cause by nesting tallies.
+const maxOuterTallies = 8
+
 // A tally adds up what some sessions' QPs send. A nil one counts nothing.
 type tally struct {
-	id abi.TallyID
+	id    abi.TallyID
+	outer *tally // The one that its reader had joined, which counts the same QPs too.
 
 	mu   sync.Mutex
 	live map[*nic.QP]struct{}
@@ -34,6 +38,9 @@ func (s *session) configure(r abi.Settings) (abi.Empty, error) {
 func (s *session) readTally(abi.Empty) (abi.Tally, error) {
 	if s.ownTally == nil {
 		s.ownTally = &tally{id: abi.TallyID(rand.Uint64() | 1), live: map[*nic.QP]struct{}{}}
+		if s.tally.depth() <= maxOuterTallies {
+			s.ownTally.outer = s.tally
+		}
 		s.server.mu.Lock()
 		s.server.tallies[s.ownTally.id] = s.ownTally
 		s.server.mu.Unlock()
@@ -41,22 +48,31 @@ func (s *session) readTally(abi.Empty) (abi.Tally, error) {
 	return abi.Tally{ID: s.ownTally.id, SentPackets: s.ownTally.sum()}, nil
 }
 
+func (t *tally) depth() (n int) {
+	for ; t != nil; t = t.outer {
+		n++
+	}
+	return n
+}
+
 func (t *tally) add(q *nic.QP) {
-	if t != nil {
+	for ; t != nil; t = t.outer {
 		t.mu.Lock()
-		defer t.mu.Unlock()
 		t.live[q] = struct{}{}
+		t.mu.Unlock()
 	}
 }
 
 // retire keeps only the count of a QP that has been closed.
 func (t *tally) retire(q *nic.QP) {
-	if t != nil {
-		sent := q.SentPackets()
+	if t == nil {
+		return
+	}
+	for sent := q.SentPackets(); t != nil; t = t.outer {
 		t.mu.Lock()
-		defer t.mu.Unlock()
 		delete(t.live, q)
 		t.gone += sent
+		t.mu.Unlock()
 	}
 }
 
