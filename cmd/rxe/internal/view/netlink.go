@@ -46,6 +46,7 @@ const (
 	attrCounter        = 81
 	attrCounterName    = 82
 	attrCounterValue   = 83
+	attrCopyOnFork     = 93
 )
 
 const nodeTypeCA = 1
@@ -108,7 +109,7 @@ func describe(asked command, attributes map[uint16]uint32, devices []device) (bo
 	case asked == unix.NLMSG_NOOP:
 		return nil, 0
 	case asked == getSystem:
-		return [][]byte{attribute(attrSharedNetns, []byte{1})}, 0
+		return [][]byte{slices.Concat(attribute(attrSharedNetns, []byte{1}), attribute(attrCopyOnFork, []byte{1}))}, 0
 	case descriptions[asked] == nil || ofObjects:
 		return nil, unix.EOPNOTSUPP
 	case oneDevice && int64(index) >= int64(len(devices)), onePort && port > 1:

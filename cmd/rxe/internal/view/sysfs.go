@@ -13,6 +13,7 @@ import (
 
 const (
 	uverbsMajor, firstUverbsMinor = 231, 192
+	miscMajor, cmMinor            = 10, 121 // The kernel gives rdma_cm any minor number that is free.
 
 	// portCapabilities is what ibv_query_port says: a connection manager, and GIDs that are IP addresses.
 	portCapabilities = 0x04010000
@@ -27,20 +28,35 @@ func sysfs(devices []device) entries {
 		"sys/class/infiniband_verbs/abi_version": line(6),
 		"dev/infiniband/rdma_cm":                 node,
 	}
-	all.addDevice("misc", "rdma_cm", entries{"abi_version": line(4)})
+	all.addDevice("misc", "rdma_cm", entries{
+		"abi_version": line(4), "dev": deviceNumber(miscMajor, cmMinor), "uevent": nodeEvent(miscMajor, cmMinor, "rdma_cm"),
+	})
 	for i := range devices {
 		d, uverbs := &devices[i], fmt.Sprint("uverbs", i)
 		all["dev/infiniband/"+uverbs] = node
 		all.addDevice("infiniband", d.Name.String(), d.attributes())
 		all.addDevice("infiniband_verbs", uverbs, entries{
-			"ibdev": line(d.Name), "abi_version": line(2), "dev": line(fmt.Sprint(uverbsMajor, ":", firstUverbsMinor+i)),
-			"uevent": line(fmt.Sprintf("MAJOR=%d\nMINOR=%d\nDEVNAME=infiniband/%s\nDEVMODE=0666", uverbsMajor, firstUverbsMinor+i, uverbs)),
+			"ibdev": line(d.Name), "abi_version": line(2),
+			"dev": deviceNumber(uverbsMajor, firstUverbsMinor+i), "uevent": nodeEvent(uverbsMajor, firstUverbsMinor+i, uverbs),
 		})
 	}
 	return all
 }
 
 func line[T any](value T) entry { return entry{text: fmt.Sprintln(value)} }
+
+func deviceNumber(major, minor int) entry { return line(fmt.Sprint(major, ":", minor)) }
+
+func nodeEvent(major, minor int, name string) entry {
+	return line(fmt.Sprintf("MAJOR=%d\nMINOR=%d\nDEVNAME=infiniband/%s\nDEVMODE=0666", major, minor, name))
+}
+
+// power is the folder of a device that has no power management.
+var power = entries{
+	"async": line("disabled"), "autosuspend_delay_ms": {}, "control": line("auto"),
+	"runtime_enabled": line("disabled"), "runtime_status": line("unsupported"), "runtime_usage": line(0),
+	"runtime_active_kids": line(0), "runtime_active_time": line(0), "runtime_suspended_time": line(0),
+}
 
 // addDevice adds the folder of a virtual device, and the links to and from its class.
 func (all entries) addDevice(class, name string, files entries) {
@@ -49,6 +65,9 @@ func (all entries) addDevice(class, name string, files entries) {
 	all[path.Join("sys", folder, "subsystem")] = entry{link: "../../../../class/" + class}
 	for file, e := range files {
 		all["sys/"+folder+"/"+file] = e
+	}
+	for file, e := range power {
+		all["sys/"+folder+"/power/"+file] = e
 	}
 }
 

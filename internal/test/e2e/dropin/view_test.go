@@ -56,7 +56,8 @@ func TestToolsShowTheDeviceAsItIsNow(t *testing.T) {
 	shows("rdma link; rdma link show rxed0/1 -j", "link rxed0/1 state ACTIVE physical_state LINK_UP netdev eth0", `"ifname":"rxed0","port":1,"state":"ACTIVE"`)
 	shows("rdma dev; rdma -j dev", "0: rxed0: node_type ca", `"node_type":"ca"`)
 	shows("rdma statistic; rdma -j statistic", "link rxed0/1 sent_pkts 0 rcvd_pkts 0", `"sent_pkts":0`)
-	shows("rdma resource; rdma link delete rxed0", "rxed0: pd 0 cq 0 qp 0", "not supported")
+	shows("rdma system", "netns shared copy-on-fork on")
+	shows("rdma resource; rdma link delete rxed0 2>&1", "rxed0: pd 0 cq 0 qp 0", "not supported")
 	shows("cd /sys/class/infiniband/rxed0/ports/1; cat hw_counters/rdma_recvs", "0\n")
 
 	pingpong("ibv_rc_pingpong").run(t, a, b, a.IPv4.String())
@@ -109,10 +110,10 @@ for node in glob.glob("/dev/infiniband/*"):
 `
 
 var (
-	// Power management, the connection manager's counts by type of message, and a misc device's number.
-	onlyTheKernelHas = regexp.MustCompile(`/power/|/cm_[rt]x_\w+/|/rdma_cm/(dev|uevent)$`)
+	// The connection manager's counts by type of message.
+	onlyTheKernelHas = regexp.MustCompile(`/cm_[rt]x_\w+/`)
 	// These tell of the device itself, and need only have the same form.
-	ownValue = regexp.MustCompile(`/(\w+_guid|gids/\d|cap_mask|hw_counters/\w+)$`)
+	ownValue = regexp.MustCompile(`/(\w+_guid|gids/\d|cap_mask|hw_counters/\w+|rdma_cm/dev|rdma_cm/uevent)$`)
 	ownText  = regexp.MustCompile(`/(fw_ver|node_desc|rate)$`)
 	number   = regexp.MustCompile(`[0-9a-f]+`)
 )
@@ -146,7 +147,7 @@ func compareTrees(t *testing.T, n node, g *testhost.Guest) {
 			t.Errorf("%s: got %s, want %s", path, ours[path], want)
 		}
 	}
-	if compared < 70 {
+	if compared < 100 {
 		t.Errorf("compared only %d files", compared)
 	}
 	t.Log("compared", compared, "files")
