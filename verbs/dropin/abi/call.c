@@ -114,6 +114,17 @@ int rxed_release(struct rxed_conn *conn, uint32_t handle)
 	return conn->lost ? 0 : error;
 }
 
+// Says it once even without RXED_VERBOSE, since a program that finds no device may carry on over TCP.
+static int report_unreachable(const char *path, int error)
+{
+	static atomic_bool said;
+	const char *remedy = error == EACCES ? "start rxed with a --group that this user is in"
+	                                     : "start rxed, and then the program with rxe run";
+	if (!atomic_exchange(&said, true))
+		dprintf(STDERR_FILENO, "rxed: cannot reach the daemon at %s: %s; %s\n", path, strerror(error), remedy);
+	return errno = error;
+}
+
 static int greet(struct rxed_conn *conn, uint32_t *devices)
 {
 	const char *path = getenv("RXED_SOCKET");
@@ -124,7 +135,7 @@ static int greet(struct rxed_conn *conn, uint32_t *devices)
 		return rxed_refuse(ENAMETOOLONG, "RXED_SOCKET is too long for a socket; choose a shorter path");
 	strcpy(address.sun_path, path);
 	if (TEMP_FAILURE_RETRY(connect(conn->fd, (struct sockaddr *)&address, sizeof address)))
-		return rxed_refuse(errno, "cannot reach rxed; start the program with rxe run");
+		return report_unreachable(path, errno);
 
 	struct rxed_hello_reply hello = {0};
 	setsockopt(conn->fd, SOL_SOCKET, SO_RCVTIMEO, &hello_timeout, sizeof hello_timeout);

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <link.h>
 #include <spawn.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -15,8 +16,8 @@
 
 FINDS(execve)
 FINDS(execvpe)
-FINDS(posix_spawn)
-FINDS(posix_spawnp)
+FINDS_VERSION(posix_spawn, "GLIBC_2.15")
+FINDS_VERSION(posix_spawnp, "GLIBC_2.15")
 
 // Every copy of libibverbs reads this variable. Other static programs are too many to mention.
 #define MARK_OF_LIBIBVERBS "RDMAV_FORK_SAFE"
@@ -116,6 +117,30 @@ int execvp(const char *file, char *const args[])
 {
 	return execvpe(file, args, environ);
 }
+
+// Inside the C library, the calls that take a list do not come by those that take an array.
+#define WRAP_LIST(name, with_array, environment)                                                                       \
+	int name(const char *path, const char *first, ...)                                                             \
+	{                                                                                                              \
+		va_list rest;                                                                                          \
+		size_t count = 1;                                                                                      \
+		va_start(rest, first);                                                                                 \
+		while (va_arg(rest, char *))                                                                           \
+			count++;                                                                                       \
+		va_end(rest);                                                                                          \
+		char *args[count + 1];                                                                                 \
+		args[0] = (char *)first;                                                                               \
+		va_start(rest, first);                                                                                 \
+		for (size_t i = 1; i <= count; i++)                                                                    \
+			args[i] = va_arg(rest, char *);                                                                \
+		char **env = environment;                                                                              \
+		va_end(rest);                                                                                          \
+		return with_array(path, args, env);                                                                    \
+	}
+
+WRAP_LIST(execl, execve, environ)
+WRAP_LIST(execlp, execvpe, environ)
+WRAP_LIST(execle, execve, va_arg(rest, char **))
 
 int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions, const posix_spawnattr_t *attr,
                 char *const args[], char *const env[])

@@ -15,12 +15,18 @@ static bool is_named(const char *path, const char *library)
 	return starts_with(file, library) && (starts_with(file + strlen(library), ".so") || file[strlen(library)] == '-');
 }
 
+// rdma-core adds versions, and also adds names to a private version that exists.
+static bool is_for_want_of_ours(const char *why)
+{
+	return (strstr(why, "IBVERBS_") || strstr(why, "RDMACM_")) &&
+	       (strstr(why, "not found") || strstr(why, "undefined symbol"));
+}
+
 char *dlerror(void)
 {
 	static atomic_bool said;
 	char *why = NEXT(dlerror)();
-	if (why && (strstr(why, "IBVERBS_") || strstr(why, "RDMACM_")) && strstr(why, "not found") &&
-	    !atomic_exchange(&said, true))
+	if (why && is_for_want_of_ours(why) && !atomic_exchange(&said, true))
 		fprintf(stderr, "rxed: %s needs a newer rdma-core than rxed knows; upgrade rxed: %s\n",
 		        program_invocation_short_name, why);
 	return why;

@@ -3,7 +3,7 @@
 
 #include "paths.h"
 
-FINDS(realpath)
+FINDS_VERSION(realpath, "GLIBC_2.3")
 FINDS(getcwd)
 FINDS(readlinkat)
 
@@ -17,9 +17,8 @@ static char *restore(char *path)
 
 char *realpath(const char *path, char *resolved)
 {
-	char buffer[PATH_MAX], own[PATH_MAX]; // Before glibc 2.36, dlsym finds a realpath that cannot allocate.
-	char *found = restore(NEXT(realpath)(redirect(AT_FDCWD, path, buffer), resolved ? resolved : own));
-	return found && !resolved ? strdup(found) : found;
+	char buffer[PATH_MAX];
+	return restore(NEXT(realpath)(redirect(AT_FDCWD, path, buffer), resolved));
 }
 
 char *canonicalize_file_name(const char *path)

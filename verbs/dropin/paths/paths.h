@@ -14,18 +14,23 @@
 
 // Defines next_NAME, which returns the function that our NAME hides. It looks that up while the
 // program loads: dlsym discards what dlerror has to say, and is not safe after vfork.
-#define FINDS(name)                                                                                                    \
+#define FINDS_BY(name, lookup)                                                                                         \
 	static void *next_##name(void)                                                                                 \
 	{                                                                                                              \
 		static void *_Atomic next;                                                                             \
 		if (!next)                                                                                             \
-			next = dlsym(RTLD_NEXT, #name);                                                                \
+			next = lookup;                                                                                 \
 		return next;                                                                                           \
 	}                                                                                                              \
 	__attribute__((constructor)) static void find_##name(void)                                                     \
 	{                                                                                                              \
 		next_##name();                                                                                         \
 	}
+
+#define FINDS(name) FINDS_BY(name, dlsym(RTLD_NEXT, #name))
+
+// Is FINDS for a function that the C library has in several versions.
+#define FINDS_VERSION(name, version) FINDS_BY(name, next_in_version(#name, version))
 
 #define NEXT(name) ((__typeof__(name) *)next_##name())
 
@@ -37,6 +42,16 @@
 static inline bool starts_with(const char *text, const char *prefix)
 {
 	return !strncmp(text, prefix, strlen(prefix));
+}
+
+// Before glibc 2.36, dlsym finds a function's oldest version. dlvsym alone would pass by another preload's wrapper.
+static inline void *next_in_version(const char *name, const char *version)
+{
+	void *wanted = dlvsym(RTLD_NEXT, name, version), *next = dlsym(RTLD_NEXT, name);
+	Dl_info one, other;
+	bool too_old = wanted && wanted != next && dladdr(wanted, &one) && dladdr(next, &other) &&
+	               one.dli_fbase == other.dli_fbase;
+	return too_old ? wanted : next;
 }
 
 // Returns the path to use instead of one that is relative to a folder. It may be in the buffer.

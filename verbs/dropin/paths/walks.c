@@ -10,8 +10,8 @@
 
 #include "paths.h"
 
-FINDS(glob)
-FINDS(nftw)
+FINDS_VERSION(glob, "GLIBC_2.27")
+FINDS_VERSION(nftw, "GLIBC_2.3.3")
 FINDS(fts_open)
 
 static void *open_folder(const char *path)

@@ -75,6 +75,21 @@ func TestCondaForge(t *testing.T) {
 	}
 }
 
+// The libraries are built as ever, and the programs load RHEL 9's glibc.
+func TestOldestGlibc(t *testing.T) {
+	prefix := cached(t, "glibc-2.34", "install micromamba and run scripts/setup")
+	loader := rig.Must(filepath.Glob(prefix + "/*/sysroot/lib64/ld-linux*"))(t)[0]
+	// Cancelling a thread takes libgcc_s, and the system's needs a later glibc.
+	old := "-Wl,--disable-new-dtags,-rpath," + filepath.Dir(loader) + ":" + prefix + "/lib,--dynamic-linker," + loader
+	n := startNode(t, testhost.NewHost(t), 0, "--loopback")
+	requireMatch(t, n.Start(t, compile(t, "cc", "paths", old)).Success(t), `^2\.34\n$`)
+	requireMatch(t, n.Start(t, compile(t, "cc", "finder", old), systemLibrary(t, "libibverbs.so.1")).Success(t), "^rxed0\n$")
+	checks := compile(t, "cc", "checks", old, "-libverbs", "-lrdmacm")
+	for _, name := range []string{"any_memory", "unmapped_later", "forks", "channel_waits", "rejection", "newer_verbs"} {
+		t.Run(name, func(t *testing.T) { n.Start(t, checks, name).Success(t) })
+	}
+}
+
 // withOurs returns a value for LD_PRELOAD that has another library after those of rxe run.
 func withOurs(t *testing.T, library string) string {
 	t.Helper()

@@ -24,6 +24,14 @@ func TestDebian13(t *testing.T) {
 	rig.Mentions(t, a.Start(t, "cat", "/etc/os-release").Success(t), "13 (trixie)")
 	rig.Mentions(t, a.Start(t, "sh", "-ec", "ibstat; rdma link; rdma statistic").Success(t), "State: Active", "netdev eth0", "sent_pkts 0")
 
+	t.Run("its compiler and headers build the libraries", func(t *testing.T) {
+		sources := t.TempDir()
+		rig.Check(t, os.CopyFS(sources, os.DirFS(librarySources(t))))
+		// Ubuntu's compiler fortifies by default, which adds warnings.
+		build := a.Start(t, "make", "-C", sources, "OUT=out", "CPPFLAGS=-D_FORTIFY_SOURCE=3")
+		build.Timeout *= 3
+		build.Success(t)
+	})
 	runAll(t, a, b, append(perftest(" -R"),
 		symmetric("ib_write_bw -F -n 50", `(?m)^ 65536 +50 +\d`),
 		symmetric("fi_pingpong -p verbs -e msg -c -I 10 -S 65536", `64k +10 +=10`),

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -69,11 +70,22 @@ func TestProgramsOutOfReachAreNamed(t *testing.T) {
 	static := compile(t, "cc", "finder", "-DLINKED", "-static", "-libverbs", "-lnl-route-3", "-lnl-3", "-w")
 	host.Run(t, "sh", "-ec", `mkdir -p "$0"; cd "$0"; plain=$(command -v ibv_devices); cp "$plain" plain; cp "$1" static
 		install -o 65533 -m 4755 "$plain" setuid; cp "$plain" capable; setcap cap_ipc_lock=ep capable`, dir, static)
+	starter := filepath.Join(dir, "starter")
+	host.Run(t, "install", compile(t, "cc", "starter"), starter)
+	asNobody := []string{"--reuid=65534", "--regid=65534", "--clear-groups", program, "run", "--"}
+	for _, call := range []string{"execl", "execle", "execlp", "posix_spawn"} {
+		t.Run(call, func(t *testing.T) {
+			start := func(command ...string) *testhost.Process {
+				return host.StartCmd(t, alone(t, "setpriv", slices.Concat(asNobody, []string{starter, call}, command)...))
+			}
+			saysOnce(t, start(dir+"/capable", "", ""), "has file capabilities")
+			rig.Mentions(t, start("/bin/sh", "-c", `echo "by $STARTED_BY"`).Success(t), "by "+call)
+		})
+	}
 	for name, says := range map[string]string{"static": "is statically linked", "setuid": "is setuid", "capable": "has file capabilities", "plain": "rxed0"} {
 		path := filepath.Join(dir, name)
 		for how, command := range map[string][]string{"itself": {path}, "by a shell": {"sh", "-c", path}, "on the path": {"env", "PATH=" + dir, name}} {
 			t.Run(name+" "+how, func(t *testing.T) {
-				asNobody := []string{"--reuid=65534", "--regid=65534", "--clear-groups", program, "run", "--"}
 				p := host.StartCmd(t, alone(t, "setpriv", append(asNobody, command...)...))
 				saysOnce(t, p, says)
 				if warned := strings.Contains(p.Output(), "will not see rxed"); warned == (name == "plain") {
@@ -82,6 +94,12 @@ func TestProgramsOutOfReachAreNamed(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestUserWithoutTheDeviceIsTold(t *testing.T) {
+	testhost.NeedTool(t, "setpriv", "ibv_devices")
+	asNobody := alone(t, rxe(t), "run", "--", "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "ibv_devices")
+	saysOnce(t, testhost.NewHost(t).StartCmd(t, asNobody), "Permission denied.*--group")
 }
 
 func TestWhatWeLackIsNamed(t *testing.T) {
@@ -102,17 +120,26 @@ func TestWhatWeLackIsNamed(t *testing.T) {
 		plugin := library(t, dir, "libplugin.so", "void ibv_novelty(void); void use(void) { ibv_novelty(); }", future)
 		saysOnce(t, n.Start(t, compile(t, "cc", "finder"), plugin), "upgrade rxed.*IBVERBS_1.999' not found")
 	})
+	t.Run("a plug-in's name in a known version", func(t *testing.T) {
+		dir := t.TempDir()
+		rig.Check(t, os.WriteFile(filepath.Join(dir, "map"), []byte("IBVERBS_PRIVATE_34 { ibv_*; };"), 0o644))
+		future := library(t, dir, "libibverbs.so.1", "void ibv_novelty(void) {}", "-Wl,--version-script="+dir+"/map")
+		plugin := library(t, dir, "libplugin.so", "void ibv_novelty(void); void use(void) { ibv_novelty(); }", future)
+		saysOnce(t, n.Start(t, compile(t, "cc", "finder"), plugin), "upgrade rxed.*undefined symbol: ibv_novelty")
+	})
 }
 
 func TestExpectTraffic(t *testing.T) {
 	n := startNode(t, testhost.NewHost(t), 0, "--loopback")
 	checks := compile(t, "cc", "checks", "-libverbs", "-lrdmacm")
 	run := func(script string) *testhost.Process {
-		return n.Host.Start(t, n.rxe, "--socket", n.Socket, "run", "--expect-traffic", "--", "sh", "-c", script, checks, testhost.BuildPlain(t, "cmd/rxeperf"))
+		return n.Host.Start(t, n.rxe, "--socket", n.Socket, "run", "--expect-traffic", "--", "sh", "-c", script, checks, testhost.BuildPlain(t, "cmd/rxeperf"), n.rxe)
 	}
 	run(`"$0" newer_verbs`).Success(t)
 	run(`"$0" garbled_handles`).Success(t) // It destroys its QP.
 	run(`"$1" write-bw -n 10 & until "$1" write-bw -n 10 127.0.0.1; do kill -0 $! || exit; done; wait`).Success(t)
+	run(`"$2" run --expect-traffic -- "$0" newer_verbs`).Success(t)
+	saysOnce(t, run(`"$0" newer_verbs; "$2" run --expect-traffic -- true`), "sent no RDMA packet")
 	if status := run("exit 7").Wait(t); status != 7 {
 		t.Errorf("got status %d, want the command's own", status)
 	}

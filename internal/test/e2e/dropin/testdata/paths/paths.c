@@ -3,15 +3,19 @@
 #include <assert.h>
 #include <dirent.h>
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <fts.h>
 #include <ftw.h>
 #include <glob.h>
+#include <gnu/libc-version.h>
 #include <limits.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/inotify.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/vfs.h>
@@ -109,9 +113,37 @@ static void walk_through_it(void)
 	assert(fts_read(tree)->fts_info == FTS_D && !strcmp(fts_read(tree)->fts_name, "0"));
 }
 
+static int skip_all(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+	(void)path, (void)status, (void)kind, (void)place;
+	return FTW_SKIP_SUBTREE;
+}
+
+static int lstat_nothing(const char *path, struct stat *status)
+{
+	(void)path, (void)status;
+	return errno = ENOENT, -1;
+}
+
+// The C library also has older versions of these functions, which a wrapper must not fall back to.
+static void keep_their_versions(void)
+{
+	assert(!nftw("/proc", skip_all, 4, FTW_ACTIONRETVAL));
+	glob_t found = {.gl_stat = stat, .gl_lstat = lstat_nothing};
+	assert(glob("/proc", GLOB_ALTDIRFUNC, NULL, &found) == GLOB_NOMATCH);
+
+	char script[32], *args[] = {script, NULL};
+	int fd = memfd_create("script", 0);
+	assert(dprintf(fd, "exit\n") > 0 && sprintf(script, "/proc/self/fd/%d", fd));
+	assert(posix_spawn(&(pid_t){0}, script, NULL, NULL, args, args + 1) == ENOEXEC);
+	assert(posix_spawnp(&(pid_t){0}, script, NULL, NULL, args, args + 1) == ENOEXEC);
+}
+
 int main(void)
 {
+	puts(gnu_get_libc_version());
 	assert(!clearenv());
+	keep_their_versions();
 	open_it();
 	ask_about_it();
 	get_its_name();
