@@ -12,6 +12,7 @@ description: |-
 depends:
   - libc6 (>= ${LIBC})
   - systemd | passwd
+  - procps # The unit reloads with its kill.
 suggests:
   - ibverbs-utils
   - perftest

@@ -24,7 +24,8 @@ var (
 	xdpFlags = []string{"xdp-mode", "zero-copy", "busy-poll"}
 	// otherVariables start the names of those that clients, the build and the tests read.
 	otherVariables = []string{
-		"RXED_VERBOSE", "RXED_CLIENT_COPY", "RXED_DUMPABLE", "RXED_ROOT", "RXED_TALLY", "RXED_HOST", "RXED_CACHE", "RXED_TEST_", "RXED_SOAK_",
+		"RXED_VERBOSE", "RXED_CLIENT_COPY", "RXED_DUMPABLE", "RXED_ROOT", "RXED_TALLY", "RXED_HOST", "RXED_LAB",
+		"RXED_CACHE", "RXED_TEST_", "RXED_SOAK_",
 	}
 )
 

@@ -56,7 +56,13 @@ Each flag can also be set in the environment: --xdp-mode as RXED_XDP_MODE, and s
 			}
 			log := newLogger(level.Level)
 			warnOfUnknown(log, flags, environment())
-			config.Socket, config.Allow, config.Log, reload.log = dial.Socket(config.Socket), allow.networks(log), log, log
+			reload.log = log
+			if len(allow) == 0 && !config.Loopback {
+				if err := reload.readAtStart(&allow); err != nil {
+					return err
+				}
+			}
+			config.Socket, config.Allow, config.Log = dial.Socket(config.Socket), allow.networks(log), log
 			return daemon.Run(cmd.Context(), config, reload.allowed)
 		},
 	}
@@ -69,7 +75,7 @@ Each flag can also be set in the environment: --xdp-mode as RXED_XDP_MODE, and s
 	f.StringVar(&config.Socket, "socket", "", "`PATH` of the control socket (default $RXED_SOCKET, else "+dial.DefaultSocket+")")
 	f.StringVar(&config.Group, "group", "", "let the members of `GROUP`, a name or a number, use the socket too")
 	f.Var(&allow, "allow", "take packets only from these networks, such as 192.0.2.0/24,2001:db8::/32")
-	f.StringVar(&reload.file, "settings", "", "on SIGHUP, read RXED_ALLOW anew from `FILE`")
+	f.StringVar(&reload.file, "settings", "", "read RXED_ALLOW from `FILE`, and again on SIGHUP")
 	f.IntVar(&config.Workers, "workers", 1, "worker threads for each device")
 	f.Var((*cpuList)(&config.CPUs), "cpus", "pin the workers to these CPUs, such as 2,4-7")
 	f.Var(&config.XDPMode, "xdp-mode", "auto, native or generic; the last two insist on XDP")

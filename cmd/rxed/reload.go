@@ -7,7 +7,6 @@ import (
 	"os"
 	"strings"
 
-	"github.com/joho/godotenv"
 	"github.com/spf13/pflag"
 	"go.uber.org/zap"
 )
@@ -20,6 +19,30 @@ type reloader struct {
 	log   *zap.Logger
 }
 
+// readAtStart fills a list that neither the flag nor the environment has given. A file that cannot be read
+// is no error, since the service manager has read it as root.
+func (r *reloader) readAtStart(list *networkList) error {
+	if r.file == "" {
+		return nil
+	}
+	variables, err := readVariables(r.file)
+	if err != nil {
+		r.log.Warn("cannot read the settings", zap.Error(err))
+		return nil
+	}
+	return r.parse(list, variables[variableOf("allow")])
+}
+
+func (r *reloader) parse(list *networkList, value string) error {
+	if value == "" {
+		return nil
+	}
+	if err := list.Set(value); err != nil {
+		return fmt.Errorf("invalid value %q for %s in %s: %w", value, variableOf("allow"), r.file, err)
+	}
+	return nil
+}
+
 func (r *reloader) allowed() ([]netip.Prefix, error) {
 	variable := variableOf("allow")
 	switch {
@@ -28,9 +51,9 @@ func (r *reloader) allowed() ([]netip.Prefix, error) {
 	case r.fixed:
 		return nil, fmt.Errorf("--allow wins over the file; start rxed with %s instead", variable)
 	}
-	variables, err := godotenv.Read(r.file)
+	variables, err := readVariables(r.file)
 	if err != nil {
-		return nil, fmt.Errorf("read %s: %w; rxed's user must be able to read it, and each line must be NAME=VALUE or start with #", r.file, err)
+		return nil, err
 	}
 	warnOfUnknown(r.log, r.flags, variables)
 	r.flags.VisitAll(func(f *pflag.Flag) {
@@ -45,12 +68,9 @@ func (r *reloader) allowed() ([]netip.Prefix, error) {
 	if !set {
 		return nil, fmt.Errorf("%s does not set %s; to allow all sources, write %[2]s= there", r.file, variable)
 	}
-	if strings.TrimSpace(value) == "" {
-		return nil, nil
-	}
 	var list networkList
-	if err := list.Set(value); err != nil {
-		return nil, fmt.Errorf("invalid value %q in %s: %w", value, variable, err)
+	if err := r.parse(&list, value); err != nil {
+		return nil, err
 	}
 	return list.networks(r.log), nil
 }

@@ -178,7 +178,7 @@ func (k *keeper) watch(ctx context.Context, server *control.Server) {
 // namespace has its old index.
 func (k *keeper) update(server *control.Server, removed map[int]bool) error {
 	if k.ifindex != 0 {
-		if _, err := k.host.InterfaceByIndex(k.ifindex); !errors.Is(err, unix.ENODEV) && !removed[k.ifindex] {
+		if _, err := k.host.InterfaceByIndex(k.ifindex); !errors.Is(err, unix.ENODEV) && !removed[k.ifindex] && !k.nameHasMoved() {
 			return err
 		}
 		if err := k.release(server); err != nil {
@@ -192,6 +192,13 @@ func (k *keeper) update(server *control.Server, removed map[int]bool) error {
 	err = server.Replace(k.index, device)
 	logDevice(k.config.Log, device)
 	return err
+}
+
+// nameHasMoved reports whether the served interface was renamed and another has taken its name, as happens
+// while udev sorts out a host's NICs.
+func (k *keeper) nameHasMoved() bool {
+	named, err := k.host.InterfaceByName(k.name)
+	return err == nil && named.Index != k.ifindex
 }
 
 // release gives up a device whose interface has gone.

@@ -62,12 +62,18 @@ func TestInterfacesMayBeLateOrMadeAnew(t *testing.T) {
 				a.expectCapabilities(t, runningCapabilities())
 			}
 			other := streamBetween(t, a, b)
-			for range 2 {
-				end := a.expectLate(t, plug(t, hostA))
-				sh(t, hostA, "ip link delete late")
-				awaitEvent(end, verbs.EventDeviceFatal)
-				other.flows()
-			}
+			end := a.expectLate(t, plug(t, hostA))
+			sh(t, hostA, "ip link delete late")
+			awaitEvent(end, verbs.EventDeviceFatal)
+			other.flows()
+
+			end = a.expectLate(t, plug(t, hostA))
+			sh(t, hostA, "ip link set late down")
+			sh(t, hostA, "ip link set late name former")
+			far := plug(t, hostA)
+			awaitEvent(end, verbs.EventDeviceFatal)
+			a.expectLate(t, far)
+			other.flows()
 		})
 	}
 }
@@ -78,7 +84,11 @@ func TestHangupReloadsTheAllowedNetworks(t *testing.T) {
 			bridge := testhost.NewSwitch(t, jumbo)
 			guarded, file := newNode(t, bridge.AddHost(t)), filepath.Join(t.TempDir(), "settings")
 			friend, other := startNode(t, bridge.AddHost(t), "--link", link), startNode(t, bridge.AddHost(t), "--link", link)
+			rig.Check(t, os.WriteFile(file, []byte("RXED_ALLOW=192.0.2.0/25\n"), 0o644))
 			guarded.serve(t, program(t, "rxed", "--iface", netlab.Iface, "--link", link, "--settings", file))
+			if got := fmt.Sprint(guarded.devices(t)[0].Allow); got != "[192.0.2.0/25]" {
+				t.Fatalf("at the start, %s is allowed", got)
+			}
 			reload := func(text, logged, inForce string) {
 				t.Helper()
 				rig.Check(t, os.WriteFile(file, []byte(text), 0o644))
@@ -108,6 +118,7 @@ func TestHangupReloadsTheAllowedNetworks(t *testing.T) {
 			expectOther(false)
 			reload("RXED_ALLOWED=192.0.2.0/24\n", `(?s)matches no flag.*RXED_ALLOWED.*does not set RXED_ALLOW`, "[192.0.2.2/32 2001:db8::/32]")
 			reload("RXED_ALLOW=192.0.2.0/33\n", `cannot reload.*192.0.2.0/33`, "[192.0.2.2/32 2001:db8::/32]")
+			reload("RXED_ALLOW=$PEERS\n", `cannot reload.*PEERS`, "[192.0.2.2/32 2001:db8::/32]")
 			reload("RXED_ALLOW=192.0.2.7/24\n", `(?s)its whole network.*some sources`, "[192.0.2.0/24]")
 			expectOther(true)
 			reload("RXED_ALLOW=::ffff:192.0.2.2\n", `some sources`, "[192.0.2.2/32]")

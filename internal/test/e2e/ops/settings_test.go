@@ -80,7 +80,7 @@ func TestSettingsAsPeopleTypeThem(t *testing.T) {
 		variables, flags []string
 		want, warning    string // The first is each device's interface, workers, mode and allowed sources.
 	}{
-		{nil, []string{"--loopback", "--workers", "010"}, " 10 loopback [];", ""},
+		{[]string{"RXED_CLIENT_COPY=0", "RXED_DUMPABLE=1"}, []string{"--loopback", "--workers", "010"}, " 10 loopback [];", ""},
 		{[]string{"RXED_IFACE=eth0", "RXED_ALLOW=192.0.2.0/24", "RXED_ZERO_COPY=true"}, []string{"--loopback"}, " 1 loopback [];", ""},
 		{[]string{"RXED_LOOPBACK=yes", "RXED_XDP_MODE=native"}, []string{"--iface=eth1", "--link=UDP"}, "eth1 1 UDP sockets [];", ""},
 		{[]string{"RXED_IFACE=eth0, eth1\r", "RXED_XDP_MODE=GENERIC", "RXED_ZERO_COPY=no", "RXED_LOG_LEVEL=INFO "}, nil,

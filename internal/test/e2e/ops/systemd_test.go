@@ -61,7 +61,7 @@ func TestUnitUnderSystemd(t *testing.T) {
 	rig.Mentions(t, c.run(t, "setpriv --reuid nobody --regid rxed --clear-groups rxe devices"), "native XDP", "192.0.2.0/24", "waiting for the interface")
 	lasting := streamBetween(t, far, c.node)
 
-	c.run(t, "echo RXED_ALLOW=192.0.2.0/24,198.51.100.2 >>/etc/default/rxed; systemctl reload rxed")
+	c.run(t, `printf '; Two lines.\nRXED_ALLOW=192.0.2.0/24,\\\n  198.51.100.2\n' >>/etc/default/rxed; systemctl reload rxed`)
 	testhost.Eventually(t, "the reload", func() bool { return len(c.devices(t)[0].Allow) == 2 })
 	for range 2 {
 		end := c.expectLate(t, plug(t, hostA))
@@ -82,6 +82,9 @@ func TestUnitUnderSystemd(t *testing.T) {
 			now := c.run(t, mainPID+",ActiveState")
 			return !strings.Contains(now, before) && strings.Contains(now, "ActiveState=active")
 		})
+		if allowed := c.devices(t)[0].Allow; len(allowed) != 2 {
+			t.Errorf("%s: %v is allowed, which is not what the reload gave", script, allowed)
+		}
 		from, to := connect(t, far, c.node, rig.Options{})
 		rig.Everything(from, to, 5000)
 	}
