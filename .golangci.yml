@@ -34,6 +34,7 @@ linters:
             - github.com/rxed/rxed/internal/backlog$
             - github.com/rxed/rxed/internal/cpu$
             - github.com/rxed/rxed/internal/dial$
+            - github.com/rxed/rxed/internal/setting/onoff$
             - github.com/rxed/rxed/transport/ib$
           deny:
             - pkg: github.com/rxed/rxed

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rxed/rxed/internal/abi"
+	"github.com/rxed/rxed/internal/setting/onoff"
 )
 
 // attachMemory gives the daemon its ways into this process's memory, the first time.
@@ -44,7 +45,7 @@ func openMemory() (int, error) {
 	dumpable.Lock()
 	defer dumpable.Unlock()
 	fd, err := open()
-	if errors.Is(err, unix.EACCES) && os.Getenv("RXED_DUMPABLE") == "1" && unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0) == nil {
+	if errors.Is(err, unix.EACCES) && onoff.On(os.Getenv("RXED_DUMPABLE")) && unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0) == nil {
 		fd, err = open()
 		_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) // It has just worked.
 	}

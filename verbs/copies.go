@@ -8,6 +8,7 @@ import (
 
 	"github.com/rxed/rxed/internal/abi"
 	"github.com/rxed/rxed/internal/cpu"
+	"github.com/rxed/rxed/internal/setting/onoff"
 	"github.com/rxed/rxed/transport/ib"
 )
 
@@ -29,7 +30,7 @@ type copies struct {
 }
 
 func (c *copies) open(conn *abi.Conn) {
-	if os.Getenv("RXED_CLIENT_COPY") == "0" {
+	if onoff.Off(os.Getenv("RXED_CLIENT_COPY")) {
 		return
 	}
 	fd, mapping, err := abi.NewMemory("deliveries", abi.DeliveryMemorySize)

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/docker/go-units"
+
+	"github.com/rxed/rxed/internal/setting/onoff"
 )
 
 var (
@@ -65,10 +67,10 @@ func seconds(text string) (string, error) {
 }
 
 func boolean(text string) (string, error) {
-	switch strings.ToLower(text) {
-	case "1", "t", "true", "y", "yes", "on":
+	switch {
+	case onoff.On(text):
 		return "true", nil
-	case "0", "f", "false", "n", "no", "off":
+	case onoff.Off(text):
 		return "false", nil
 	}
 	return "", errors.New("write true or false")

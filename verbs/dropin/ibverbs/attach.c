@@ -1,6 +1,7 @@
 // Giving the daemon its ways into this process's memory.
 #include <fcntl.h>
 #include <stdio.h>
+#include <strings.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
@@ -9,10 +10,16 @@
 
 #include "internal.h"
 
-static bool is_set_to(const char *variable, const char *value)
+static const char *const on[] = {"1", "t", "true", "y", "yes", "on", NULL};
+static const char *const off[] = {"0", "f", "false", "n", "no", "off", NULL};
+
+static bool is_set_to(const char *variable, const char *const *words)
 {
 	const char *set = secure_getenv(variable);
-	return set && !strcmp(set, value);
+	for (; set && *words; words++)
+		if (!strcasecmp(set, *words))
+			return true;
+	return false;
 }
 
 // The file is the calling thread's, since that of the process is empty once its main thread has ended.
@@ -21,7 +28,7 @@ static int open_memory(void)
 {
 	const char *path = "/proc/thread-self/mem";
 	int fd = open(path, O_RDWR | O_CLOEXEC);
-	if (fd < 0 && errno == EACCES && is_set_to("RXED_DUMPABLE", "1") && !prctl(PR_SET_DUMPABLE, 1)) {
+	if (fd < 0 && errno == EACCES && is_set_to("RXED_DUMPABLE", on) && !prctl(PR_SET_DUMPABLE, 1)) {
 		fd = open(path, O_RDWR | O_CLOEXEC);
 		prctl(PR_SET_DUMPABLE, 0);
 	}
@@ -86,7 +93,7 @@ static void speed_up(struct context *context)
 	if (!(context->features & RXED_FEATURE_COPIES))
 		return;
 	offer_guard(&context->conn);
-	if (!is_set_to("RXED_CLIENT_COPY", "0") && !catch_faults())
+	if (!is_set_to("RXED_CLIENT_COPY", off) && !catch_faults())
 		open_deliveries(context);
 }
 

@@ -20,7 +20,7 @@ type way struct {
 func onEveryWay(t *testing.T, test func(*testing.T, way)) {
 	t.Helper()
 	for _, large := range []string{"process_vm", "proc_mem"} {
-		for name, setting := range map[string]string{"library": "1", "daemon": "0"} {
+		for name, setting := range map[string]string{"library": "1", "daemon": "Off"} {
 			t.Run(large+", small by the "+name, func(t *testing.T) {
 				t.Setenv("RXED_CLIENT_COPY", setting)
 				test(t, way{start(t, large), large, setting == "1"})

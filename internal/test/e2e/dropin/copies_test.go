@@ -18,7 +18,7 @@ func TestCopies(t *testing.T) {
 	checks := compile(t, "cc", "copies", "-libverbs")
 	// The daemon gives up its capabilities, and can reach by its pid only a client that has none either.
 	for large, prefix := range map[string]string{"proc_mem": "env", "process_vm": "setpriv --bounding-set -all --inh-caps -all"} {
-		for copier, setting := range map[string]string{"library": "1", "daemon": "0"} {
+		for copier, setting := range map[string]string{"library": "1", "daemon": "Off"} {
 			t.Run(large+", small by the "+copier, func(t *testing.T) {
 				t.Setenv("RXED_CLIENT_COPY", setting)
 				n := startNode(t, testhost.Local, 0, "--loopback")
