@@ -112,6 +112,9 @@ type State struct {
 	Loopback bool
 }
 
+// Waiting is the mode of a link that stands in for an interface which is not served yet.
+const Waiting = "waiting for the interface"
+
 // MaxAddresses is the size of the GID table.
 const MaxAddresses = 64
 

@@ -34,8 +34,16 @@ type Survey struct {
 	Kernel kernel.Version
 
 	others []netif.Interface // All of its namespace.
-	slaves []Driver
+	slaves []slave
+	queues int    // For receiving.
 	rival  string // An interface that may answer ARP requests for this one's addresses.
+}
+
+// A slave is a port of a bond or bridge.
+type slave struct {
+	name   string
+	driver Driver
+	queues int // For receiving.
 }
 
 // Take surveys an interface. It runs in the host's network namespace.
@@ -45,9 +53,11 @@ func Take(host *netif.Host, iface netif.Interface) (s Survey, err error) {
 	if err != nil {
 		return s, err
 	}
+	s.queues, _ = host.Queues(iface)
 	for _, other := range s.others {
 		if other.Master == iface.Index {
-			s.slaves = append(s.slaves, askDriver(other))
+			queues, _ := host.Queues(other)
+			s.slaves = append(s.slaves, slave{other.Name, askDriver(other), queues})
 		}
 	}
 	s.rival, err = findRival(host, iface, s.others)
@@ -65,16 +75,19 @@ func (s Survey) find(match func(netif.Interface) bool) (netif.Interface, bool) {
 // Enslaved is an obstacle to both links: a port of a bridge or a bond has no addresses of its own.
 func (s Survey) Enslaved() *Obstacle {
 	master, found := s.find(func(i netif.Interface) bool { return i.Index == s.Master })
-	if !found || master.Kind == "vrf" {
+	switch {
+	case !found || master.Kind == "vrf":
 		return nil
+	case master.Kind == "openvswitch": // The master is the datapath of all its bridges.
+		return because("%s is a port of an Open vSwitch bridge, which has the addresses", s.Name).remedy("serve that instead (--iface $(ovs-vsctl iface-to-br %s))", s.Name)
 	}
 	return because("%s is a port of %s, which has the addresses", s.Name, master.Name).remedy("serve that instead (--iface %s)", master.Name)
 }
 
 // HardwareRoCE is an obstacle to both links: a NIC that does RoCE itself keeps those packets from the host.
 func (s Survey) HardwareRoCE() *Obstacle {
-	for _, d := range append([]Driver{s.Driver}, s.slaves...) {
-		if d.DoesRoCE {
+	for _, nic := range append([]slave{{driver: s.Driver}}, s.slaves...) {
+		if d := nic.driver; d.DoesRoCE {
 			return because("the NIC at %s does RoCE itself, and takes UDP port 4791", d.Bus).
 				remedy("use its own RDMA device, or turn that off (devlink dev param set pci/%s name enable_roce value false cmode driverinit && devlink dev reload pci/%[1]s)", d.Bus)
 		}
@@ -105,10 +118,16 @@ func (s Survey) OtherProgram() *Obstacle {
 		remedy("serve %s first, or "+remedy, s.Name, upper.Name)
 }
 
-// GenericRace is an obstacle to generic XDP with several workers, whose sockets share a fill ring.
-func (s Survey) GenericRace(workers int) *Obstacle {
-	if workers == 1 || !s.Kernel.Before(6, 15) {
-		return nil
+// Generic is a hazard of generic XDP, which mostly works in spite of it.
+func (s Survey) Generic(workers int) *Obstacle {
+	if workers > 1 && s.Kernel.Before(6, 15) { // Their sockets share a fill ring.
+		return because("before Linux 6.15, generic XDP can give one buffer to two workers").remedy("use --workers 1 or --link udp")
 	}
-	return because("before Linux 6.15, generic XDP can give one buffer to two workers").remedy("use --workers 1 or --link udp")
+	for _, nic := range s.slaves {
+		if nic.queues > s.queues && s.queues > 1 { // The kernel expects this of a master with one queue, such as a bridge.
+			return because("%s has more queues than %s, so generic XDP draws a warning from the kernel, which panic_on_warn makes a crash", nic.name, s.Name).
+				remedy("use --link udp, or fewer queues (ethtool -L %s combined %d)", nic.name, s.queues)
+		}
+	}
+	return nil
 }

@@ -41,7 +41,7 @@ func (l *Link) watchLosses() error {
 
 // warnOfObstacles logs each that the link works in spite of, once.
 func (l *Link) warnOfObstacles() {
-	for _, o := range []*survey.Obstacle{l.survey.SharedSubnet(), l.genericRace(), l.chunkLimit()} {
+	for _, o := range []*survey.Obstacle{l.survey.SharedSubnet(), l.genericHazard(), l.chunkLimit()} {
 		if o != nil && !l.warned[*o] {
 			l.warned[*o] = true
 			l.log.Warn(o.String())

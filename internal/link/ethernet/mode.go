@@ -54,11 +54,11 @@ func (l *Link) start() error {
 		return shared.Wrap(unix.EOPNOTSUPP)
 	}
 	l.planned = planned
+	if hazard := l.survey.Generic(l.config.Workers); hazard != nil && l.config.Cautious {
+		return l.enterUnlessGeneric(planned, obstacle, hazard)
+	}
 	if err := l.enter(planned, insist); err != nil {
 		return err
-	}
-	if race := l.genericRace(); race != nil && l.config.Cautious {
-		return race.Wrap(unix.EOPNOTSUPP)
 	}
 	if obstacle != nil {
 		l.log.Warn(fallbackToGeneric, zap.Stringer("cause", obstacle))
@@ -66,13 +66,28 @@ func (l *Link) start() error {
 	return nil
 }
 
+// enterUnlessGeneric never attaches in generic mode, since even a moment of that has its hazard, and leaves LRO off.
+func (l *Link) enterUnlessGeneric(planned mode, obstacle, hazard *survey.Obstacle) error {
+	switch {
+	case planned.native:
+		err := l.enter(planned, true)
+		if err == nil || l.mode.native || errors.Is(err, unix.EBUSY) { // Generic XDP would have fared no better.
+			return err
+		}
+		return fmt.Errorf("%w; but %v", err, hazard)
+	case obstacle != nil:
+		return fmt.Errorf("%w: %s, and %v", unix.EOPNOTSUPP, obstacle.Cause, hazard)
+	}
+	return hazard.Wrap(unix.EOPNOTSUPP)
+}
+
 const fallbackToGeneric = "falling back to generic XDP, which is slower and turns off GRO for all traffic of the interface"
 
-func (l *Link) genericRace() *survey.Obstacle {
+func (l *Link) genericHazard() *survey.Obstacle {
 	if l.mode.native {
 		return nil
 	}
-	return l.survey.GenericRace(l.config.Workers)
+	return l.survey.Generic(l.config.Workers)
 }
 
 // enter takes a link with no program attached and no queues into a mode. Unless it is to insist, it takes

@@ -16,7 +16,7 @@ type absent struct{ Link }
 // Absent returns a link that stands in for an interface which is missing. It is down and has no address.
 func Absent(name string) link.Link {
 	l := &absent{Link{state: netif.NewPublisher()}}
-	l.state.Publish(&link.State{Interface: name, Mode: "waiting for the interface", MTU: mtu, Addresses: make([]link.Address, 2)})
+	l.state.Publish(&link.State{Interface: name, Mode: link.Waiting, MTU: mtu, Addresses: make([]link.Address, 2)})
 	return l
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/rxed/rxed/internal/kernel"
 	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/netif"
+	"github.com/rxed/rxed/internal/report"
 	"github.com/rxed/rxed/internal/survey"
 )
 
@@ -53,7 +54,9 @@ func TestFindingsOnOtherKernelsAndNICs(t *testing.T) {
 		"the MTU for UDP":     {candidate{Survey: on(usual, singleBuffer("igc")), served: link.UDP}.checkMTU(), Warn, "mtu 4200"},
 		"lost frames":         {candidate{counters: map[string]uint64{"xdp_steered": 9, "xdp_lost": 9}}.checkFrames(), Fail, "--link udp"},
 		"bypassed frames":     {candidate{counters: map[string]uint64{"xdp_bypassed": 9}}.checkFrames(), Warn, "--link udp"},
-		"an older daemon":     {checkVersion("", "v1.1.0", "socket", 1), Warn, "systemctl restart rxed"},
+		"a daemon that waits": {candidate{Survey: on(netif.Interface{Enabled: true, Carrier: true}, survey.Driver{}), hasAddress: true,
+			device: report.Device{Mode: link.Waiting}}.checkLink(), Fail, "journalctl"},
+		"an older daemon": {checkVersion("", "v1.1.0", "socket", 1), Warn, "systemctl restart rxed"},
 	} {
 		if c.got.Status != c.status || !strings.Contains(c.got.Remedy, c.remedy) {
 			t.Errorf("%s: got %+v, want %s with remedy %q", name, c.got, c.status, c.remedy)

@@ -56,6 +56,9 @@ func (e *examination) examineInterface(name string) error {
 	if forXDP {
 		e.add(name, "driver", c.checkDriver())
 	}
+	if hazard := c.Generic(c.device.Workers); hazard != nil && c.Ethernet && c.xdpIsGeneric() {
+		e.add(name, "generic", c.judgeGeneric(hazard))
+	}
 	if forXDP && c.Driver.Features&survey.ZeroCopy != 0 {
 		e.add(name, "zero-copy", c.checkZeroCopy())
 	}
@@ -97,10 +100,12 @@ func warnOf(o *survey.Obstacle, format string, args ...any) Finding {
 
 func (c candidate) checkLink() Finding {
 	switch master := c.Enslaved(); {
-	case master != nil && !c.hasAddress:
+	case master != nil:
 		return Warn.of(master)
 	case !c.Enabled:
 		return Fail.because("it is down").remedy("ip link set %s up", c.Name)
+	case c.device.Mode == link.Waiting:
+		return Fail.because("it is up, and rxed still waits to serve it").remedy("read why in its log (journalctl -u rxed)")
 	case !c.Carrier:
 		return Warn.because("it has no carrier").remedy("check the cable and the other end")
 	case !c.hasAddress:
@@ -116,10 +121,22 @@ func (c candidate) compareLinks() Finding {
 		return OK.because("only --link udp works here, since XDP needs Ethernet")
 	case c.Driver.TellsFeatures && c.AnyToZeroCopy() == nil:
 		return OK.because("--link udp is faster than XDP in copy mode, except in latency; the driver also offers --zero-copy, which bypasses the kernel")
-	case c.Native() != nil || c.Driver.Lacks(survey.Redirect):
+	case c.xdpIsGeneric():
 		return OK.because("--link udp is faster, since XDP is generic here")
 	}
 	return OK.because("--link udp is faster in bandwidth and message rate, and --link xdp in latency")
+}
+
+// xdpIsGeneric reports whether the running daemon has generic XDP here, or would get no other.
+func (c candidate) xdpIsGeneric() bool {
+	return strings.HasPrefix(c.device.Mode, "generic") || c.Native() != nil || c.Driver.Lacks(survey.Redirect)
+}
+
+func (c candidate) judgeGeneric(hazard *survey.Obstacle) Finding {
+	if c.served == link.XDP {
+		return Warn.of(hazard)
+	}
+	return OK.because("--link auto takes UDP: %v", hazard)
 }
 
 func (c candidate) checkDriver() Finding {
@@ -141,7 +158,11 @@ func (c candidate) checkZeroCopy() Finding {
 	if obstacle := c.AnyToZeroCopy(); obstacle != nil {
 		return OK.because("not as things are: %v", obstacle)
 	}
-	return OK.because("the driver offers it")
+	return OK.because("the driver offers it; rxed then locks %d MiB with one worker", c.lockedMiB(ethernet.Config{Workers: 1, ZeroCopy: true}))
+}
+
+func (c candidate) lockedMiB(config ethernet.Config) uint64 {
+	return uint64(ethernet.LockedMemory(config, c.queues)+1<<20-1) >> 20
 }
 
 // usefulMTU returns the MTU to advise, which is the least for the largest path MTU that the link can have here.
@@ -188,9 +209,7 @@ func (c candidate) checkQueues() Finding {
 }
 
 func (c candidate) checkMemlock() Finding {
-	mebibytes := func(workers int) uint64 {
-		return uint64(ethernet.LockedMemory(ethernet.Config{Workers: workers}, c.queues)+1<<20-1) >> 20
-	}
+	mebibytes := func(workers int) uint64 { return c.lockedMiB(ethernet.Config{Workers: workers}) }
 	var limit unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) // It cannot fail for this resource.
 	if need := mebibytes(1); c.served == "" && limit.Cur>>20 < need && len(privilege.ToLockMemory.Missing()) > 0 {
@@ -223,13 +242,11 @@ func (c candidate) checkXDP() Finding {
 func (c candidate) checkFrames() Finding {
 	const remedy = "restart rxed with --xdp-mode generic or --link udp"
 	steered, lost, bypassed := c.counters["xdp_steered"], c.counters["xdp_lost"], c.counters["xdp_bypassed"]
-	switch race := c.GenericRace(c.device.Workers); {
+	switch {
 	case lost > 0:
 		return Fail.because("%d of the %d frames that XDP steered did not arrive", lost, steered).remedy(remedy)
 	case bypassed > steered:
 		return Warn.because("%d packets for UDP port 4791 went past XDP to the kernel", bypassed).remedy("check that nothing on the way fragments them, or " + remedy)
-	case race != nil && strings.HasPrefix(c.device.Mode, "generic"):
-		return Warn.of(race)
 	}
 	return OK.because("%s; steered: %d, lost: 0", c.device.Mode, steered)
 }

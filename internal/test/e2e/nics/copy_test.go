@@ -68,6 +68,23 @@ func testBond(t *testing.T, m *machine) {
 	m.stop(t, p)
 }
 
+// A bond has 16 queues unless it is told otherwise, and the NICs of a server often have more.
+func testBondWithFewerQueuesThanItsSlave(t *testing.T, m *machine) {
+	const remedy = "ethtool -L virtio combined 2"
+	t.Cleanup(func() { m.Shell(t, "ip link delete both; ip link set virtio down") })
+	m.use(t, "both", "ethtool -L virtio combined 4", "ip link add both numrxqueues 2 type bond mode active-backup", "ip link set virtio master both")
+	p := m.serve(t, "--iface both", udp)
+	rig.Mentions(t, p.Output(), "virtio has more queues than both", remedy)
+	rig.Mentions(t, m.doctor(t, "both"), remedy)
+	m.carry(t, "write-bw")
+	m.stop(t, p)
+
+	m.Shell(t, remedy)
+	p = m.serve(t, "--iface both", generic)
+	m.carry(t, "write-bw")
+	m.stop(t, p)
+}
+
 // The interface comes late, when rxed has dropped what it loaded its program with.
 func testUnitsCapabilities(t *testing.T, m *machine) {
 	unit := rig.Must(os.ReadFile(filepath.Join(testhost.ModuleRoot(t), "deploy/rxed.service")))(t)

@@ -41,6 +41,7 @@ var cases = []nicCase{
 	{"vmxnet3", kernels[2:], "", testVmxnet3},
 	{"unmerged", kernels, "", testVirtioWithoutMergedBuffers},
 	{"bond", kernels, "6.1", testBond},
+	{"wide-slave", kernels[2:], "", testBondWithFewerQueuesThanItsSlave},
 	{"unit", kernels, "6.1", testUnitsCapabilities},
 	{"subnet", newest, "", testTwoNICsOnOneSubnet},
 	{"old-jumbo", kernels[:2], "", testJumboFramesOnOldKernels},

@@ -182,12 +182,20 @@ func (m *machine) doctor(t *testing.T, iface string) string {
 	return p.Stdout()
 }
 
-var complaint = regexp.MustCompile(`(?s)(BUG:|WARNING:|Call Trace|Oops|general protection).*`)
+var (
+	complaint = regexp.MustCompile(`(?s)(BUG[: ]|WARNING:|Call Trace|Oops|general protection|NETDEV WATCHDOG|waiting for \S+ to become free).*`)
+	// remark matches all else at the level of a warning or above, such as that of a timer on a busy machine.
+	remark = regexp.MustCompile(`(?m)^<[0-4]>.*`)
+)
 
 // expectQuietKernel looks at the messages since it last did.
 func (m *machine) expectQuietKernel(t *testing.T) {
 	t.Helper()
-	if text := complaint.FindString(m.Run(t, "dmesg", "--read-clear")); text != "" {
+	messages := m.Run(t, "dmesg", "--read-clear", "--raw")
+	for _, line := range remark.FindAllString(messages, -1) {
+		t.Log("the guest's kernel:", line)
+	}
+	if text := complaint.FindString(messages); text != "" {
 		t.Errorf("the guest's kernel complained: %.4000s", text)
 	}
 }
