@@ -185,13 +185,13 @@ func (m *machine) doctor(t *testing.T, iface string) string {
 var (
 	complaint = regexp.MustCompile(`(?s)(BUG[: ]|WARNING:|Call Trace|Oops|general protection|NETDEV WATCHDOG|waiting for \S+ to become free).*`)
 	// remark matches all else at the level of a warning or above, such as that of a timer on a busy machine.
-	remark = regexp.MustCompile(`(?m)^<[0-4]>.*`)
+	remark = regexp.MustCompile(`(?m)^kern *:(emerg|alert|crit|err|warn) *:.*`)
 )
 
 // expectQuietKernel looks at the messages since it last did.
 func (m *machine) expectQuietKernel(t *testing.T) {
 	t.Helper()
-	messages := m.Run(t, "dmesg", "--read-clear", "--raw")
+	messages := m.Run(t, "dmesg", "--read-clear", "--decode")
 	for _, line := range remark.FindAllString(messages, -1) {
 		t.Log("the guest's kernel:", line)
 	}
