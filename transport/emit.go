@@ -54,7 +54,7 @@ func (r *requester) emitAlike(out *output, n int) (sent int) {
 	op, mtu := r.ring.at(r.ring.tail-1).op, uint32(qp.attr.MTU)
 	packets := out.run[out.n:][:n]
 	for ; sent < len(packets); sent++ {
-		if r.ring.len() == len(r.ring.slots) { // This is spare, which the compiler does not inline.
+		if r.ring.len() == len(r.ring.slots) { // As fifo.spare does, which is too large to be inlined.
 			r.ring.grow()
 		}
 		w := r.ring.at(r.ring.tail)

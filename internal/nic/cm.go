@@ -93,9 +93,9 @@ func (m *manager) run() {
 // handle gives the protocol a MAD. A REQ for a large path MTU first waits for the way back to be resolved,
 // since only that finds a narrow hop.
 func (m *manager) handle(path cm.Path, mad *cm.MAD) {
-	if !m.IsLocal(path.Remote) && mad.IsLargeREQ() && m.routes.parked < maxDepartures {
+	if !m.IsLocal(path.Remote) && mad.IsLargeREQ() && m.routes.unresolved < maxDepartures {
 		if r := m.routeFor(path, maxReplyRoutes); r != nil && r.path == nil {
-			m.routes.parked++
+			m.routes.unresolved++
 			r.requests = append(r.requests, *mad)
 			return
 		}
@@ -124,9 +124,9 @@ func (m *manager) Send(path cm.Path, mad *cm.MAD) {
 		m.unsent.Add(1)
 	case r.path != nil:
 		m.depart(r.path, mad)
-	case m.routes.parked < maxDepartures:
-		m.routes.parked++
-		r.parked = append(r.parked, mad)
+	case m.routes.unresolved < maxDepartures:
+		m.routes.unresolved++
+		r.unresolved = append(r.unresolved, mad)
 	default:
 		m.unsent.Add(1)
 	}
@@ -135,7 +135,7 @@ func (m *manager) Send(path cm.Path, mad *cm.MAD) {
 func (m *manager) depart(path *link.Path, mad *cm.MAD) {
 	d := departure{path: path, mad: mad}
 	if mad.IsDREQ() {
-		d.ends = m.protocol.EndedHere(mad)
+		d.ends, d.by = m.protocol.EndedHere(mad), runner.Now().Add(maxDREQDelay)
 	}
 	select {
 	case m.sender.departures <- d:

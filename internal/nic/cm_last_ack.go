@@ -30,10 +30,10 @@ func (s *shard) await(deadline transport.Time, done func(*engine.Shard) bool) {
 	}
 }
 
-// sendLastACK returns when a QP has given its port any ACK that it owes.
-func (d *Device) sendLastACK(n ib.QPN) {
+// sendLastACK returns when a QP has given its port any ACK that it owes, and at the latest at the deadline.
+func (d *Device) sendLastACK(n ib.QPN, deadline transport.Time) {
 	asked := false
-	d.shardOf(n).await(runner.Now().Add(maxDREQDelay), func(e *engine.Shard) bool {
+	d.shardOf(n).await(deadline, func(e *engine.Shard) bool {
 		if !asked {
 			asked = true
 			e.HurryACK(n)

@@ -1,8 +1,6 @@
 package nic
 
 import (
-	"net/netip"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -26,20 +24,20 @@ const (
 
 // A madRoute is the way to one remote manager.
 type madRoute struct {
-	path     *link.Path // Nil while it is being resolved.
-	users    map[*CMID]struct{}
-	parked   []*cm.MAD // Those that wait for it to be resolved.
-	requests []cm.MAD  // Those that have come along it, and wait likewise.
-	lastUsed transport.Time
+	path       *link.Path // Nil while it is being resolved.
+	users      map[*CMID]struct{}
+	unresolved []*cm.MAD // Those that wait for it to be resolved.
+	requests   []cm.MAD  // Those that have come along it, and wait likewise.
+	lastUsed   transport.Time
 }
 
 // A routeCache keeps the routes that IDs need, and for a moment those that nobody does.
 type routeCache struct {
-	byPath  map[cm.Path]*madRoute
-	inUse   int // How many have users.
-	parked  int
-	sweepAt transport.Time
-	closed  bool
+	byPath     map[cm.Path]*madRoute
+	inUse      int // How many have users.
+	unresolved int
+	sweepAt    transport.Time
+	closed     bool
 }
 
 // routeFor returns the route along a path, and starts to resolve it if it is new. It returns nil
@@ -75,9 +73,9 @@ func (m *manager) resolve(path cm.Path, r *madRoute) {
 	}
 	m.mu.Lock()
 	defer m.unlock()
-	c, parked, requests := &m.routes, r.parked, r.requests
-	c.parked -= len(parked) + len(requests)
-	r.path, r.parked, r.requests = found, nil, nil
+	c, unresolved, requests := &m.routes, r.unresolved, r.requests
+	c.unresolved -= len(unresolved) + len(requests)
+	r.path, r.unresolved, r.requests = found, nil, nil
 	if c.closed {
 		found.Release()
 	}
@@ -85,14 +83,14 @@ func (m *manager) resolve(path cm.Path, r *madRoute) {
 		id.routeResolved(path, err)
 	}
 	if err != nil {
-		m.unsent.Add(uint64(len(parked) + len(requests)))
+		m.unsent.Add(uint64(len(unresolved) + len(requests)))
 		for id := range r.users {
 			id.dropRoute()
 		}
 		delete(c.byPath, path)
 		return
 	}
-	for _, mad := range parked {
+	for _, mad := range unresolved {
 		m.depart(found, mad)
 	}
 	for i := range requests {
@@ -153,42 +151,4 @@ func (c *routeCache) close() {
 	for _, r := range c.byPath {
 		r.path.Release()
 	}
-}
-
-func gidIndex(s *link.State, gid netip.Addr) (uint8, error) {
-	i := slices.IndexFunc(s.Addresses, func(a link.Address) bool { return a.IP == gid })
-	if i < 0 || !gid.IsValid() {
-		return 0, abi.Refuse(unix.EADDRNOTAVAIL, "%v is not an address of the device; pick one that rxe devices lists", gid)
-	}
-	return uint8(i), nil
-}
-
-// gidFor returns the GID that stands for an address. Every loopback address is the device itself,
-// whether or not its table has it, unless its link reaches other devices there.
-func gidFor(s *link.State, ip netip.Addr) netip.Addr {
-	if _, err := gidIndex(s, ip); err != nil && ip.IsLoopback() && !s.ReachesLoopback() {
-		return sourceFor(s, ip)
-	}
-	return ip
-}
-
-// sourceFor returns the GID that shares the longest prefix with dest, or the zero address if none
-// is of its IP version. One of another scope than dest is a last resort.
-func sourceFor(s *link.State, dest netip.Addr) (best netip.Addr) {
-	bestScore := -1
-	for _, a := range s.Addresses {
-		if !a.IP.IsValid() || a.IP.Is4() != dest.Is4() {
-			continue
-		}
-		score := 0
-		if a.IP.IsLinkLocalUnicast() == dest.IsLinkLocalUnicast() {
-			for score = 1; netip.PrefixFrom(a.IP, score).Contains(dest); {
-				score++
-			}
-		}
-		if score > bestScore {
-			best, bestScore = a.IP, score
-		}
-	}
-	return best
 }

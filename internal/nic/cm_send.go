@@ -7,6 +7,7 @@ import (
 	"github.com/rxed/rxed/internal/cm"
 	"github.com/rxed/rxed/internal/link"
 	"github.com/rxed/rxed/internal/nic/engine"
+	"github.com/rxed/rxed/transport"
 	"github.com/rxed/rxed/transport/ib"
 	"github.com/rxed/rxed/transport/wire"
 )
@@ -25,7 +26,8 @@ type madSender struct {
 type departure struct {
 	path *link.Path
 	mad  *cm.MAD
-	ends ib.QPN // For a DREQ, the QP whose last ACK goes first.
+	ends ib.QPN         // For a DREQ, the QP whose last ACK goes first.
+	by   transport.Time // When the DREQ leaves without that ACK.
 }
 
 func (s *madSender) start() {
@@ -33,7 +35,7 @@ func (s *madSender) start() {
 		p := wire.Packet{Opcode: madOpcode, PKey: wire.DefaultPKey, DestQP: link.ManagementQPN, QKey: cm.QKey, SrcQP: link.ManagementQPN}
 		for d := <-s.departures; d.mad != nil; d = <-s.departures {
 			if d.ends != 0 {
-				s.dev.sendLastACK(d.ends)
+				s.dev.sendLastACK(d.ends, d.by)
 			}
 			p.Payload = d.mad[:]
 			s.send(s.dev.shardOf(d.ends), func(e *engine.Shard) { e.SendManagement(d.path, &p) })

@@ -52,10 +52,10 @@ func TestRepliesToMadeUpAddressesAreBounded(t *testing.T) {
 		from := netip.AddrFrom4([4]byte{198, 18, byte(i % strangers >> 8), byte(i)})
 		m.protocol.Handle(runner.Now(), cm.Path{Local: l.State().Addresses[1].IP, Remote: from}, &request)
 	}
-	parked := m.routes.parked
+	unresolved := m.routes.unresolved
 	m.unlock()
-	if parked != maxDepartures {
-		t.Errorf("%d replies wait for their routes, want %d", parked, maxDepartures)
+	if unresolved != maxDepartures {
+		t.Errorf("%d replies wait for their routes, want %d", unresolved, maxDepartures)
 	}
 
 	close(l.giveUp)

@@ -103,8 +103,8 @@ func (q *QP) build(e *engine.Shard, c *Client, spec *QPSpec, h abi.Handle) error
 	}
 	q.queues = e.Batch().NewPair(spec.Queues)
 	q.queues.Subscribe(queue.Subscriber{Channel: c.Events, Handle: h})
-	q.queues.Equip(&config)
-	e.Equip(&config)
+	q.queues.Configure(&config)
+	e.Configure(&config)
 	if q.typ == ib.XRCTarget {
 		client, config.FindSRQ = nil, (&xrcTarget{qp: q, copier: e.Copier(), srqs: map[ib.SRQN]*xrcPort{}}).findSRQ
 	}

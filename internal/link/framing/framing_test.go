@@ -94,3 +94,21 @@ func TestATrainIsFramedAndOpenedAsItsPacketsWouldBe(t *testing.T) {
 		}
 	}
 }
+
+func TestALastingBacklogDoesNotFillTheQueue(t *testing.T) {
+	f, out := New(func() *link.State { return &link.State{Up: true} }), &ring{}
+	src := netip.MustParseAddr("192.0.2.1")
+	path, q := &link.Path{Route: wire.NewRoute(wire.Path{Src: src, Dst: src.Next()}), Hop: link.FixedHop{}}, &Queue{Outlet: out}
+	train := []wire.Packet{{Opcode: wire.SendOnly, Payload: make([]byte, 4096)}}
+	f.Send(q, path, train)
+	for i := range 2 * maxWaiting / 4096 {
+		train[0].PSN = ib.PSN(i + 1)
+		f.Send(q, path, train)
+		out.room, out.frames = 1, nil
+		q.Flush()
+		train[0].PSN = ib.PSN(i)
+		if !q.Blocked() || !bytes.Equal(out.frames[0], single(path.Route, &train[0])) {
+			t.Fatalf("frame %d or the one behind it is lost", i)
+		}
+	}
+}

@@ -41,7 +41,7 @@ type Queue struct {
 }
 
 // Blocked reports whether frames are waiting for room.
-func (q *Queue) Blocked() bool { return len(q.waiting) > 0 }
+func (q *Queue) Blocked() bool { return len(q.waiting) > q.next }
 
 // reserve is [Outlet.Reserve] with the queue behind the outlet.
 func (q *Queue) reserve(frames [][]byte, sizes []int) (n int) {
@@ -49,7 +49,7 @@ func (q *Queue) reserve(frames [][]byte, sizes []int) (n int) {
 	if q.reserved {
 		n = q.Outlet.Reserve(frames, sizes)
 	}
-	if n < len(sizes) && len(q.waiting) < maxWaiting {
+	if n < len(sizes) && len(q.waiting)-q.next < maxWaiting {
 		q.waiting = slices.Grow(q.waiting, (len(sizes)-n)*(lengthSize+link.MaxFrame))
 		for ; n < len(sizes); n++ {
 			q.waiting = binary.NativeEndian.AppendUint16(q.waiting, uint16(sizes[n]))
@@ -76,9 +76,9 @@ func (q *Queue) Flush() (backlog bool) {
 			break
 		}
 		q.next += lengthSize + size
-		if q.next == len(q.waiting) {
-			q.waiting, q.next = q.waiting[:0], 0
-		}
+	}
+	if q.next > len(q.waiting)/2 {
+		q.waiting, q.next = append(q.waiting[:0], q.waiting[q.next:]...), 0
 	}
 	return q.Outlet.Flush() || q.Blocked()
 }

@@ -27,11 +27,11 @@ type injector struct {
 	usual, late delayLine
 	train       link.Train // The one being passed on.
 
-	*harm
+	*faultCounts
 }
 
-// harm counts what the injectors of a port have done.
-type harm struct{ lost, duplicated, reordered atomic.Uint64 }
+// faultCounts counts what the injectors of a port have done.
+type faultCounts struct{ lost, duplicated, reordered atomic.Uint64 }
 
 func (in *injector) happens(chance uint32) bool { return in.random.Uint32N(abi.FaultScale) < chance }
 

@@ -15,7 +15,7 @@ type injectors struct {
 	plan *plan
 	each []*injector // For each of the plan's rules.
 	turn int         // Which of them releases first.
-	harm
+	faultCounts
 }
 
 // follow takes a new plan, or none, after it has passed on all that was delayed by the rules that end.
@@ -29,7 +29,7 @@ func (all *injectors) follow(next *plan, shard int, deliver func(*link.Train)) {
 				all.each = append(all.each, ending[i])
 				ending = slices.Delete(ending, i, i+1)
 			} else {
-				all.each = append(all.each, &injector{faults: &r.faults, random: rand.New(rand.NewPCG(r.faults.Seed, uint64(shard))), harm: &all.harm})
+				all.each = append(all.each, &injector{faults: &r.faults, random: rand.New(rand.NewPCG(r.faults.Seed, uint64(shard))), faultCounts: &all.faultCounts})
 			}
 		}
 	}

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// After maxStrikes trains in a row have vanished, a peer gets single packets.
-	maxStrikes = 6
+	// After maxVanished trains in a row have vanished, a peer gets single packets.
+	maxVanished = 6
 	// singleTime is for how long, until trains are tried again.
 	singleTime = 30 * time.Second
 )
@@ -78,7 +78,7 @@ type lossWatch struct {
 	repairing bool   // A repair of several packets has left, and nothing is known of its fate.
 	repair    ib.PSN // Its first packet.
 	onTrial   bool   // It has been repeated as single packets.
-	strikes   int
+	vanished  int
 }
 
 // watch takes a run that is being sent. It says whether that should go singly as a trial, and whether
@@ -111,14 +111,14 @@ func (w *lossWatch) sent(run []wire.Packet) (trial, vanish bool) {
 		w.onTrial = w.onTrial || n > 1
 		return true, false
 	case ahead == 1, ahead > 0 && w.onTrial:
-		w.strikes, w.repairing = w.strikes+1, false
+		w.vanished, w.repairing = w.vanished+1, false
 	default:
-		w.strikes, w.repairing = 0, false
+		w.vanished, w.repairing = 0, false
 	}
 	if n > 1 {
 		w.repairing, w.repair, w.onTrial = true, first, false
 	}
-	vanish = w.strikes == maxStrikes
-	w.strikes %= maxStrikes
+	vanish = w.vanished == maxVanished
+	w.vanished %= maxVanished
 	return false, vanish
 }

@@ -405,3 +405,18 @@ func TestWaitingInLineAllocatesNothing(t *testing.T) {
 		t.Errorf("%v allocations for each round, and %d admissions", allocations, admitted)
 	}
 }
+
+func TestSuspendedQPsLeaveTheirRoomToOthers(t *testing.T) {
+	n := newNetwork(4096)
+	h := n.addHost(4, 0)
+	paused := n.addQPs(1, "paused", h, unheard, endless)[0]
+	n.run(time.Millisecond)
+	room := &paused.account.host.live
+	if room.used == 0 {
+		t.Fatal("the QP holds no room")
+	}
+	paused.Suspend()
+	if room.used != 0 {
+		t.Errorf("it still holds room for %d packets", room.used)
+	}
+}

@@ -73,16 +73,23 @@ func (f *Flow) Update() {
 	if f.account == nil {
 		return
 	}
-	t, before := f.account, f.inFlight
+	before := f.inFlight
 	f.setUse(f.qp.InFlight(), f.promised)
 	f.stalled = f.qp.Stalled()
-	if f.stalled && f.share == &t.live {
-		t.stalls++
-		f.moveTo(&t.stalled)
+	if f.stalled {
+		f.Suspend()
 	}
 	if f.awaitsAnswer && (f.inFlight < before || f.inFlight == 0) {
 		f.awaitsAnswer = false
 		f.enqueue()
+	}
+}
+
+// Suspend counts the flow among the stalled ones until its QP makes progress again.
+func (f *Flow) Suspend() {
+	if t := f.account; t != nil && f.share == &t.live {
+		t.stalls++
+		f.moveTo(&t.stalled)
 	}
 }
 

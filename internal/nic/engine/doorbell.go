@@ -24,7 +24,7 @@ type Client struct {
 	limit    uint32         // Above every number that qps has had.
 	lastRung transport.Time
 	parked   bool
-	lanes    lanes
+	ready    readyLists
 	pause    pause
 }
 

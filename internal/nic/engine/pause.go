@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	// maxHeldBytes bounds the trains that a shard holds for all its paused clients.
-	maxHeldBytes = 8 << 20
+	// These bound the trains that a shard holds for one paused client, and for all.
+	maxHeldForClient = 8 << 20
+	maxHeldForAll    = 4 * maxHeldForClient
 	// heldPacketSize is about what a held packet takes beside its frame.
 	heldPacketSize = 128
 )
@@ -65,7 +66,7 @@ func (s *Shard) hold(q *QP, t *link.Train) bool {
 		return false
 	}
 	size := t.Bytes + len(t.Packets)*heldPacketSize
-	if s.rx.heldBytes+size > maxHeldBytes {
+	if q.client.pause.heldBytes+size > maxHeldForClient || s.rx.heldBytes+size > maxHeldForAll {
 		s.counters.paused += uint64(len(t.Packets))
 		return true
 	}

@@ -42,8 +42,8 @@ type QP struct {
 	traffic report.Traffic
 }
 
-// Equip puts what the shard's QPs have in common into the configuration of one.
-func (s *Shard) Equip(c *transport.Config) {
+// Configure puts what the shard's QPs have in common into the configuration of one.
+func (s *Shard) Configure(c *transport.Config) {
 	c.Counters, c.Recovery = &s.counters.transport, s.pool
 	c.PortMTU = func() ib.MTU { return s.config.State().PathMTU() }
 }
@@ -118,6 +118,9 @@ func (q *QP) Fail(cause ib.Cause) {
 	q.flow.Update()
 	q.shard.follow(q)
 }
+
+// Failed reports whether the QP is in the error state.
+func (q *QP) Failed() bool { return q.transport.Snapshot().State == ib.StateError }
 
 // FlushQueues lets a QP that has failed flush all that its queues hold now, which a pass does only
 // in portions.

@@ -1,22 +1,22 @@
 package engine
 
-// A readyQueue holds the QPs that may have something to send. Its lanes take turns, and so do the QPs
-// in each lane. So a client waits for one turn of each other client, however many QPs those have.
+// A readyQueue holds the QPs that may have something to send. Its lists take turns, and so do the QPs
+// in each list. So a client waits for one turn of each other client, however many QPs those have.
 type readyQueue struct {
-	urgent      lane // Goes before all others.
-	first, last *lane
+	urgent      readyList // Goes before all others.
+	first, last *readyList
 }
 
-// lanes are one client's. A QP that has just become ready, perhaps with only an ACK to send, does not
+// readyLists are one client's. A QP that has just become ready, perhaps with only an ACK to send, does not
 // wait behind those that have had a turn and want more.
-type lanes struct{ woken, streaming lane }
+type readyLists struct{ woken, streaming readyList }
 
-type lane struct {
+type readyList struct {
 	first, last *QP
-	next        *lane
+	next        *readyList
 }
 
-func (l *lane) push(q *QP) {
+func (l *readyList) push(q *QP) {
 	if l.first == nil {
 		l.first = q
 	} else {
@@ -25,7 +25,7 @@ func (l *lane) push(q *QP) {
 	l.last, q.ready = q, true
 }
 
-func (l *lane) pop() *QP {
+func (l *readyList) pop() *QP {
 	q := l.first
 	l.first, q.nextReady, q.ready = q.nextReady, nil, false
 	return q
@@ -34,29 +34,29 @@ func (l *lane) pop() *QP {
 func (r *readyQueue) empty() bool { return r.first == nil && r.urgent.first == nil }
 
 // pushWoken adds a QP that has new work.
-func (r *readyQueue) pushWoken(q *QP) { r.push(&q.client.lanes.woken, q) }
+func (r *readyQueue) pushWoken(q *QP) { r.push(&q.client.ready.woken, q) }
 
 // pushBack adds a QP that has more to send after its turn.
-func (r *readyQueue) pushBack(q *QP) { r.push(&q.client.lanes.streaming, q) }
+func (r *readyQueue) pushBack(q *QP) { r.push(&q.client.ready.streaming, q) }
 
-// pushFront adds a QP ahead of all lanes.
+// pushFront adds a QP ahead of all lists.
 func (r *readyQueue) pushFront(q *QP) {
 	if !q.ready {
 		r.urgent.push(q)
 	}
 }
 
-func (r *readyQueue) push(l *lane, q *QP) {
+func (r *readyQueue) push(l *readyList, q *QP) {
 	if q.ready {
 		return
 	}
 	if l.first == nil {
-		r.appendLane(l)
+		r.appendList(l)
 	}
 	l.push(q)
 }
 
-func (r *readyQueue) appendLane(l *lane) {
+func (r *readyQueue) appendList(l *readyList) {
 	if r.first == nil {
 		r.first = l
 	} else {
@@ -73,7 +73,7 @@ func (r *readyQueue) pop() *QP {
 	r.first, l.next = l.next, nil
 	q := l.pop()
 	if l.first != nil {
-		r.appendLane(l)
+		r.appendList(l)
 	}
 	return q
 }

@@ -112,7 +112,7 @@ func (s *Shard) Control(now transport.Time, f func()) {
 // Deadline returns when the next pass is due if nothing arrives and nothing is posted. It is in the
 // past while there is work.
 func (s *Shard) Deadline() transport.Time {
-	s.timers.settle()
+	s.timers.refresh()
 	due := min(s.timers.next(), s.nextACK())
 	switch {
 	case s.clients.rung(), s.hasOutput() && !s.tx.stalled:

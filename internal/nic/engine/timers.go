@@ -23,9 +23,9 @@ func (h timerHeap) next() transport.Time {
 	return h[0].at
 }
 
-// settle makes the earliest time a true deadline, as far as a little work can. A sleep without a
+// refresh makes the earliest time a true deadline, as far as a little work can. A sleep without a
 // timeout is much cheaper than one with, and most deadlines have moved by the time they come up.
-func (h *timerHeap) settle() {
+func (h *timerHeap) refresh() {
 	for n := 0; n < maxTimers && len(*h) > 0 && (*h)[0].qp.transport.Deadline() > (*h)[0].at; n++ {
 		q := (*h)[0].qp
 		h.remove(q)
@@ -86,6 +86,7 @@ func (s *Shard) fireTimers(horizon transport.Time) {
 		s.timers.remove(q)
 		if q.client.pause.on {
 			q.awaitResume()
+			q.flow.Suspend()
 			continue
 		}
 		q.transport.Expire(s.now)

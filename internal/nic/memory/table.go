@@ -31,8 +31,8 @@ type grant struct {
 	iova, length uint64
 	revoked      atomic.Bool
 
-	direct  []byte   // Its bytes, unless they are in
-	process *Process // another process.
+	direct  []byte   // Its bytes, if they are mapped here.
+	process *Process // Where they are otherwise.
 	start   uint64   // The address of the first there, or its offset in a mapping.
 
 	region *Region // The region itself, or the one that the window is bound to; nil if it is not bound.

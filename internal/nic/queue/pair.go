@@ -14,6 +14,8 @@ type QP interface {
 	Posted()
 	// Fail moves it to the error state.
 	Fail(ib.Cause)
+	// Failed reports whether it is in that state.
+	Failed() bool
 }
 
 // Memory is a QP's memory, if that lets its client copy the data of requests.
@@ -60,8 +62,8 @@ func (b *Batch) NewPair(c PairConfig) *Pair {
 	return p
 }
 
-// Equip puts the queues into the configuration of a QP.
-func (p *Pair) Equip(c *transport.Config) {
+// Configure puts the queues into the configuration of a QP.
+func (p *Pair) Configure(c *transport.Config) {
 	c.Observer, c.Shared = p, p.recv.srq != nil
 	if p.send.cq != nil {
 		c.Send = &p.send

@@ -156,7 +156,10 @@ func (q *receiveQueue) Next(r *transport.ReceiveRequest) bool {
 		return q.srq.take(r)
 	}
 	q.pair.touch()
-	return !q.spent(q.pair) && q.nextReceive(r)
+	if q.spent(q.pair) && q.pair.qp.Failed() { // Only a flush can be put off: a message would be refused.
+		return false
+	}
+	return q.nextReceive(r)
 }
 
 func (q *receiveQueue) Complete(c *transport.Completion) {
@@ -167,8 +170,8 @@ func (q *receiveQueue) Complete(c *transport.Completion) {
 	q.pair.complete(q.cq, c, delivery)
 }
 
-// MaxTakes is how many entries a queue may give anew in one batch, which is more than its frames can need.
-// Requests that are flushed or send nothing would otherwise keep a shard for seconds.
+// MaxTakes is how many entries a queue may give anew in one batch. Requests that are flushed or send
+// nothing would otherwise keep a shard for seconds.
 const MaxTakes = 1024
 
 // A ration counts the entries that a queue may still give.

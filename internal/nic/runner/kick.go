@@ -46,7 +46,7 @@ func (w *Worker) AddClient(bell *abi.Doorbell, kick alarm.Alarm) (*engine.Client
 
 // RemoveClient undoes AddClient, and is called likewise.
 func (w *Worker) RemoveClient(kick alarm.Alarm) {
-	_ = unix.EpollCtl(w.kicks.epoll, unix.EPOLL_CTL_DEL, int(kick), nil) // It was added.
+	_ = unix.EpollCtl(w.kicks.epoll, unix.EPOLL_CTL_DEL, int(kick), nil) // It cannot fail, since AddClient has added the descriptor.
 	w.shard.RemoveClient(w.kicks.clients[kick])
 	delete(w.kicks.clients, kick)
 }

@@ -57,8 +57,8 @@ func (e *Endpoint) build(spec Spec) {
 	e.view = &meter{h.shard.Copier().NewView(e.Memory.domain), e.Memory}
 	config := transport.Config{Type: e.Type, QPN: e.QPN, Memory: e.view}
 	pair := h.shard.Batch().NewPair(e.openQueues(spec))
-	pair.Equip(&config)
-	h.shard.Equip(&config)
+	pair.Configure(&config)
+	h.shard.Configure(&config)
 	config.Observer, config.Counters = &eventLog{config.Observer, e}, &e.counters
 	if e.Type == ib.XRCTarget {
 		client, config.FindSRQ = nil, e.srqFinder(pair, spec.XRCD)

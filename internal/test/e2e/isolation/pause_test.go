@@ -48,19 +48,37 @@ func TestAPausedClientIsLeftAloneAndMissesNothing(t *testing.T) {
 	}
 }
 
-func TestWhatIsHeldForAPausedClientIsBounded(t *testing.T) {
-	const messages = 200 // Of 64 KiB.
-	d := loopback(t)
-	n, paused, peer := newNeighbour(t, d, d), d.raw(t, alice), d.raw(t, bob)
-	p, q := paused.qp(ib.UC, paused.cq(1), 1), peer.qp(ib.UC, peer.cq(messages), messages)
-	p.connect(peer.gid, q.QPN)
-	q.connect(paused.gid, p.QPN)
-	data := ib.SGE{Key: peer.region().Key, Length: regionSize}
+// pausedReceiver returns a UC QP of a paused client, to which another client has sent messages.
+func pausedReceiver(t *testing.T, d daemon, messages, size uint32) *rawQP {
+	t.Helper()
+	paused, peer := d.raw(t, alice), d.raw(t, bob)
+	receiver, sender := paused.qp(ib.UC, paused.cq(messages), messages), peer.qp(ib.UC, peer.cq(messages), messages)
+	receiver.connect(peer.gid, sender.QPN)
+	sender.connect(paused.gid, receiver.QPN)
+	from, to := ib.SGE{Key: peer.region().Key, Length: size}, ib.SGE{Key: paused.region().Key, Length: size}
 	call(paused, abi.Pause, abi.PauseRequest{Paused: true})
 	for range messages {
-		q.write(abi.SendEntry{Op: ib.OpSend}, data)
+		receiver.receive(to)
+		sender.write(abi.SendEntry{Op: ib.OpSend}, from)
 	}
-	q.ring()
+	sender.ring()
+	for range messages {
+		sender.cq.expect(ib.StatusSuccess)
+	}
+	return receiver
+}
+
+func TestWhatIsHeldForAPausedClientIsBoundedAndLeavesRoomForAnother(t *testing.T) {
+	const many = 4096 // More than a queue gives in one batch when it is flushed.
+	d := loopback(t)
+	n := newNeighbour(t, d, d)
+	pausedReceiver(t, d, 200, regionSize)
 	testhost.Eventually(t, "packets to be dropped", func() bool { return d.Stats(t).Counters["drop_client_paused"] > 0 })
+
+	second := pausedReceiver(t, d, many, 8)
 	n.works()
+	call(second.owner, abi.Pause, abi.PauseRequest{})
+	for range many {
+		second.cq.expect(ib.StatusSuccess)
+	}
 }
