@@ -58,23 +58,24 @@ func (p *Program) SetAllowed(networks ...netip.Prefix) error {
 func (p *Program) replaceAllowed(next map[network]bool) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	allowed := *p.allowed
 	for key := range next {
 		if err := p.objects.Allowed.Put(key, uint8(1)); err != nil {
 			return err
 		}
-		p.allowed[key] = true
+		allowed[key] = true
 	}
 	if err := p.objects.CheckSource.Set(uint32(min(len(next), 1))); err != nil {
 		return err
 	}
-	for key := range p.allowed {
+	for key := range allowed {
 		if next[key] {
 			continue
 		}
 		if err := p.objects.Allowed.Delete(key); err != nil {
 			return err
 		}
-		delete(p.allowed, key)
+		delete(allowed, key)
 	}
 	return nil
 }

@@ -41,8 +41,8 @@ type Program struct {
 	workers int
 
 	mu      sync.Mutex
-	usual   netip.Addr       // The program's usual_address.
-	allowed map[network]bool // The keys of its map of that name.
+	usual   netip.Addr        // The program's usual_address.
+	allowed *map[network]bool // The keys of its map of that name. The pointer keeps Program comparable.
 }
 
 // Counters say what became of the frames that the program saw.
@@ -65,7 +65,7 @@ func Load(workers int, allowed ...netip.Prefix) (*Program, error) {
 	// Only kernels before 5.11 charge maps to this limit. If it stays too low, loading fails.
 	_ = rlimit.RemoveMemlock()
 
-	p := &Program{workers: workers, allowed: map[network]bool{}}
+	p := &Program{workers: workers, allowed: &map[network]bool{}}
 	err := p.load(true)
 	if errors.Is(err, unix.EINVAL) { // Kernels before 5.18 know no multi-buffer programs.
 		err = p.load(false)

@@ -104,7 +104,7 @@ func (c *Conn) Close() error {
 
 // shut is the part of Close that does not wait.
 func (c *Conn) shut() {
-	c.closed, c.unread = true, unread{}
+	c.closed, *c.unread = true, unread{}
 	c.readDeadline.set(c, time.Time{})
 	c.writeDeadline.set(c, time.Time{})
 	c.end(frameClose)

@@ -35,9 +35,9 @@ type Conn struct {
 	closed  bool
 	blocked int // Reads and Writes that wait.
 
-	unread                unread
-	listed                bool // It is among the session's readable.
-	granted, uncredited   int  // Bytes that the peer may send, and that have been read without telling it.
+	unread                *unread // The pointer keeps Conn comparable.
+	listed                bool    // It is among the session's readable.
+	granted, uncredited   int     // Bytes that the peer may send, and that have been read without telling it.
 	peerEnded, peerClosed bool
 
 	credit, undelivered int // Bytes that may be written, and that the peer's device has not acknowledged.
@@ -52,7 +52,7 @@ var _ net.Conn = (*Conn)(nil)
 func (s *session) newConn(id connID) *Conn {
 	c := &Conn{
 		session: s, id: id, local: s.link.conn.LocalAddr(), remote: s.link.conn.RemoteAddr(),
-		opening: s.shared(), granted: s.buffer, credit: cmp.Or(s.buffer, math.MaxInt),
+		unread: new(unread), opening: s.shared(), granted: s.buffer, credit: cmp.Or(s.buffer, math.MaxInt),
 	}
 	c.changed.L = &s.mu
 	s.conns[id] = c

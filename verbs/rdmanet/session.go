@@ -119,7 +119,7 @@ func (s *session) forget(c *Conn) {
 		return
 	}
 	delete(s.conns, c.id)
-	c.unread = unread{}
+	*c.unread = unread{}
 	if s.listener != nil {
 		s.listener.release(c)
 	}

@@ -78,7 +78,7 @@ func (s *session) firstHeld() int64 {
 // evict moves the oldest unread bytes to the heap, until the rest span at most limit bytes of the ring.
 func (s *session) evict(limit int) {
 	for s.in.parsed-s.firstHeld() > int64(limit) {
-		u := &s.holders.front().conn.unread
+		u := s.holders.front().conn.unread
 		u.evicted.Write(u.take(s.link.in, len(s.link.in)))
 	}
 }
