@@ -110,15 +110,15 @@ func (qp *QP) source(sge SGE) []byte {
 }
 
 // copyData follows the writing of a request to its slot. A small one then holds its data, if it can, and a
-// large one is marked for staging.
+// large one, or one in several elements, is marked for staging.
 func (qp *QP) copyData(slot []byte, r *SendWR) {
-	if len(r.SGEs) != 1 || !carriesData(r.Op) {
+	if len(r.SGEs) == 0 || !carriesData(r.Op) {
 		return
 	}
 	sge, e, rest := r.SGEs[0], abi.At[abi.SendEntry](slot), slot[abi.SendEntrySize:]
 	switch data := qp.source(sge); {
-	case len(data) == 0, len(data) > maxStaged:
-	case len(data) > qp.config.MaxInline:
+	case len(data) == 0, lengthOf(r.SGEs) > maxStaged:
+	case len(data) > qp.config.MaxInline, len(r.SGEs) > 1:
 		qp.planStaging(e)
 	case qp.isFenced():
 	case tryCopy(rest, data):

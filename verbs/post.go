@@ -122,11 +122,11 @@ func (qp *QP) PostSend(requests ...SendWR) error {
 		}
 	}
 	q.tail += uint32(len(requests))
-	q.ring.Tail.Store(q.tail)
-	qp.dev.ring(qp.worker, qp.doorbell)
 	if l := qp.copier.lane; l != nil {
 		qp.stageSends(l)
 	}
+	q.ring.Tail.Store(q.tail)
+	qp.dev.ring(qp.worker, qp.doorbell)
 	return nil
 }
 

@@ -10,8 +10,8 @@ import (
 const maxStaged = abi.LaneSize / 4
 
 // A lane is memory that the daemon maps, to which one QP copies its large sends. That takes less time than the
-// daemon's system calls would. A request is published first and staged later, as room comes free, so a lane that
-// fits in the processor's cache serves a queue of any depth.
+// daemon's system calls would. A request that finds no room is published all the same, and staged by a later post, so
+// a lane that fits in the processor's cache serves a queue of any depth.
 type lane struct {
 	number       int
 	next         uint32 // The first request that has not been looked at.
@@ -46,7 +46,8 @@ func (qp *QP) releaseLane() {
 	}
 }
 
-// stageSends follows the publishing of requests on a QP that has a lane.
+// stageSends comes before new requests are published on a QP that has a lane, since the device would not wait
+// for their copies.
 func (qp *QP) stageSends(l *lane) {
 	q := &qp.send
 	l.reclaim(q.ring.Head.Load())
@@ -73,20 +74,39 @@ func (l *lane) reclaim(head uint32) {
 
 // stage copies the data of a request, unless that is out of reach. It returns false if it has to wait for room.
 func (qp *QP) stage(l *lane, slot []byte) bool {
-	sge := *abi.At[SGE](slot[abi.SendEntrySize:])
-	start, size := l.tail, (uint64(sge.Length)+63)&^63
+	list := abi.ArrayAt[SGE](slot[abi.SendEntrySize:], int(abi.At[abi.SendEntry](slot).Count))
+	start, size := l.tail, (lengthOf(list)+63)&^63
 	if start%abi.LaneSize+size > abi.LaneSize {
 		start += abi.LaneSize - start%abi.LaneSize
 	}
 	if start+size-l.head > abi.LaneSize || l.end+1 == l.first {
 		return false
 	}
-	offset, data := uint64(l.number)*abi.LaneSize+start%abi.LaneSize, qp.source(sge)
-	if data != nil && tryCopy(qp.dev.copies.mapping[abi.LanesOffset+offset:], data) {
+	offset := uint64(l.number)*abi.LaneSize + start%abi.LaneSize
+	if qp.gather(qp.dev.copies.mapping[abi.LanesOffset+offset:], list) {
 		l.tail = start + size
 		l.reservations[l.end] = reservation{l.next, l.tail}
 		l.end++
 		abi.StagedAt(slot).Store(offset + 1)
 	}
 	return true
+}
+
+// gather copies the elements of a list, and reports whether all were within reach.
+func (qp *QP) gather(dst []byte, list []SGE) bool {
+	for _, sge := range list {
+		data := qp.source(sge)
+		if data == nil || !tryCopy(dst, data) {
+			return false
+		}
+		dst = dst[len(data):]
+	}
+	return true
+}
+
+func lengthOf(list []SGE) (n uint64) {
+	for _, sge := range list {
+		n += uint64(sge.Length)
+	}
+	return n
 }

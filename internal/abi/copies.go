@@ -48,7 +48,7 @@ const TailSize = 8
 // address is in Operand and whose key is in Region. The device checks those as if it had read them.
 const SendCopied ib.SendFlags = 1 << 7
 
-// SendStaged says that the client may copy the data of the request's one ib.SGE to its lanes, even after it has
+// SendStaged says that the client may copy the request's data to its lanes, in one piece, even after it has
 // published the request. It then stores 1 plus the copy's offset in the lanes in Compare, which was 0.
 const SendStaged ib.SendFlags = 1 << 6
 

@@ -16,17 +16,21 @@ func lanesIn(mapping []byte) *grant {
 	return &grant{key: lanesKey, iova: lanesAddr, length: uint64(len(lanes)), direct: lanes}
 }
 
-// Staged returns the element for the client's copy of another, at an offset of its lanes. If the original may
-// not be read, it returns that, so that the request fails.
-func (v *View) Staged(original ib.SGE, offset uint64) ib.SGE {
-	g := v.resolve(original.Key, original.Addr, int(original.Length), 0)
-	if g == nil || g.process == nil {
-		return original
+// Staged replaces a list with one element, for the client's copy at an offset of its lanes. If the list may not
+// be read, it returns that, so that the request fails.
+func (v *View) Staged(list []ib.SGE, offset uint64) []ib.SGE {
+	var d *deliveries
+	length := uint64(0)
+	for _, e := range list {
+		g := v.resolve(e.Key, e.Addr, int(e.Length), 0)
+		if g == nil || g.process == nil {
+			return list
+		}
+		d, length = g.process.deliveries.Load(), length+uint64(e.Length)
 	}
-	d := g.process.deliveries.Load()
-	if d == nil {
-		return original
+	if d == nil || length > abi.LaneSize {
+		return list
 	}
 	v.lanes = d.lanes
-	return ib.SGE{Addr: lanesAddr + offset, Length: original.Length, Key: lanesKey}
+	return append(list[:0], ib.SGE{Addr: lanesAddr + offset, Length: uint32(length), Key: lanesKey})
 }

@@ -21,8 +21,8 @@ type QP interface {
 // Memory is a QP's memory, if that lets its client copy the data of requests.
 type Memory interface {
 	transport.Memory
-	// Staged returns the element for the copy of another, which is at an offset of the client's lanes.
-	Staged(original ib.SGE, offset uint64) ib.SGE
+	// Staged returns the list for the copy of another, which is at an offset of the client's lanes.
+	Staged(list []ib.SGE, offset uint64) []ib.SGE
 }
 
 // A PairConfig describes the queues of a QP. An XRC target has none, and takes the zero value.

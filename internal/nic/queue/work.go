@@ -118,9 +118,9 @@ func (q *sendQueue) Next(r *transport.SendRequest) bool {
 			r.Flags, r.SGEs = r.Flags&^ib.SendInline, append(r.SGEs, ib.SGE{Addr: r.Operand, Length: n, Key: e.Region})
 		}
 	}
-	if r.Flags&abi.SendStaged != 0 && len(r.SGEs) == 1 && q.memory != nil {
+	if r.Flags&abi.SendStaged != 0 && q.memory != nil {
 		if at := abi.StagedAt(slot).Load(); at != 0 {
-			r.SGEs[0] = q.memory.Staged(r.SGEs[0], at-1)
+			r.SGEs = q.memory.Staged(r.SGEs, at-1)
 		}
 	}
 	switch {

@@ -52,11 +52,11 @@ void copy_sends(struct qp *qp, uint32_t count)
 			qp->copier.fenced = true;
 			qp->copier.fence_end = i + 1;
 		}
-		if (entry->flags & IBV_SEND_INLINE || entry->count != 1 || !carries_data(entry->op))
+		if (entry->flags & IBV_SEND_INLINE || !entry->count || !carries_data(entry->op))
 			continue;
 		struct ibv_sge sge = *(struct ibv_sge *)(entry + 1);
-		if (sge.length > qp->copier.limit)
-			plan_staging(qp, entry, sge.length);
+		if (entry->count > 1 || sge.length > qp->copier.limit)
+			plan_staging(qp, entry);
 		else if (sge.length)
 			copy_to_slot(qp, entry, sge);
 	}

@@ -348,7 +348,7 @@ struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq_init_a
 int get_srq_num(struct ibv_srq *srq, uint32_t *number);
 
 // stage.c
-void plan_staging(struct qp *qp, struct rxed_send_entry *entry, uint32_t length);
+void plan_staging(struct qp *qp, struct rxed_send_entry *entry);
 void stage_sends(struct qp *qp);
 void release_lane(struct qp *qp);
 

@@ -84,10 +84,10 @@ void publish_sends(struct qp *qp, uint32_t count)
 	if (context_of(qp->verbs.context)->copies)
 		copy_sends(qp, count);
 	qp->send.tail += count;
-	publish_tail(&qp->send.ring, qp->send.tail);
-	ring_doorbell(&context_of(qp->verbs.context)->doorbells, qp->worker, qp->doorbell);
 	if (qp->copier.lane)
 		stage_sends(qp);
+	publish_tail(&qp->send.ring, qp->send.tail);
+	ring_doorbell(&context_of(qp->verbs.context)->doorbells, qp->worker, qp->doorbell);
 }
 
 static int put_data(struct qp *qp, struct rxed_send_entry *entry, const struct ibv_send_wr *wr)

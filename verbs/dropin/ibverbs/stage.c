@@ -1,7 +1,8 @@
-// Copying large sends to memory that the daemon maps, which takes less time than its system calls would.
+// Copying sends that are large, or in several elements, to memory that the daemon maps, which takes less time than
+// its system calls would.
 //
-// A request is published first and staged later, as room comes free. So a lane that fits in the processor's cache
-// serves a queue of any depth, and the device reads the region itself if it comes first.
+// A request that finds no room is published all the same, and staged by a later post. So a lane that fits in the
+// processor's cache serves a queue of any depth, and the device reads the region itself if it comes first.
 #include "internal.h"
 
 enum { MAX_STAGED = RXED_LANE_SIZE / 4, RESERVATIONS = 256 };
@@ -39,10 +40,23 @@ void release_lane(struct qp *qp)
 	free(qp->copier.lane);
 }
 
-// Marks a request with one element, which is about to be published, as one to stage.
-void plan_staging(struct qp *qp, struct rxed_send_entry *entry, uint32_t length)
+static const struct ibv_sge *list_of(const struct rxed_send_entry *entry)
 {
-	if (length > MAX_STAGED)
+	return (const struct ibv_sge *)(entry + 1);
+}
+
+static uint64_t length_of(const struct rxed_send_entry *entry)
+{
+	uint64_t length = 0;
+	for (uint32_t i = 0; i < entry->count; i++)
+		length += list_of(entry)[i].length;
+	return length;
+}
+
+// Marks a request that is about to be published as one to stage.
+void plan_staging(struct qp *qp, struct rxed_send_entry *entry)
+{
+	if (length_of(entry) > MAX_STAGED)
 		return;
 	if (!qp->copier.lane)
 		qp->copier.lane = claim_lane(context_of(qp->verbs.context), qp);
@@ -66,19 +80,30 @@ static void reclaim(struct lane *lane, uint32_t head)
 		lane->next = head;
 }
 
+// Copies the elements of a request, and reports whether all were within reach.
+static bool gather(struct qp *qp, char *to, const struct rxed_send_entry *entry)
+{
+	for (uint32_t i = 0; i < entry->count; i++) {
+		struct ibv_sge sge = list_of(entry)[i];
+		const void *data = locate_source(qp, sge);
+		if (!data || !try_copy(to, data, sge.length, data))
+			return false;
+		to += sge.length;
+	}
+	return true;
+}
+
 // Stages a request, unless its bytes are out of reach. It returns false if it has to wait for room.
 static bool stage(struct qp *qp, struct lane *lane, struct rxed_send_entry *entry)
 {
-	struct ibv_sge sge = *(struct ibv_sge *)(entry + 1);
-	uint64_t start = lane->tail, size = (sge.length + 63ULL) & -64;
+	uint64_t start = lane->tail, size = (length_of(entry) + 63) & -64;
 	if (start % RXED_LANE_SIZE + size > RXED_LANE_SIZE)
 		start += RXED_LANE_SIZE - start % RXED_LANE_SIZE;
 	if (start + size - lane->head > RXED_LANE_SIZE || lane->end - lane->first == RESERVATIONS)
 		return false;
 	uint64_t offset = lane->number * RXED_LANE_SIZE + start % RXED_LANE_SIZE;
 	char *lanes = (char *)context_of(qp->verbs.context)->deliveries.mapping.start + RXED_LANES_OFFSET;
-	const void *data = locate_source(qp, sge);
-	if (data && try_copy(lanes + offset, data, sge.length, data)) {
+	if (gather(qp, lanes + offset, entry)) {
 		lane->reservations[lane->end % RESERVATIONS].request = lane->next;
 		lane->reservations[lane->end++ % RESERVATIONS].end = lane->tail = start + size;
 		__atomic_store_n(&entry->compare, offset + 1, __ATOMIC_RELEASE);
@@ -86,7 +111,7 @@ static bool stage(struct qp *qp, struct lane *lane, struct rxed_send_entry *entr
 	return true;
 }
 
-// Follows the publishing of requests on a QP that has a lane.
+// Comes before new requests are published on a QP that has a lane, since the device would not wait for their copies.
 void stage_sends(struct qp *qp)
 {
 	struct lane *lane = qp->copier.lane;

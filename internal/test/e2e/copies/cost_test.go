@@ -63,6 +63,27 @@ func TestSmallSendsTakeNoSystemCall(t *testing.T) {
 	})
 }
 
+func TestASendInSeveralElementsTakesNoSystemCall(t *testing.T) {
+	onEveryWay(t, func(t *testing.T, w way) {
+		a, b := w.pair(t)
+		from, to := a.Sibling(verbs.QPConfig{SendSGE: 3}), b.Sibling(verbs.QPConfig{})
+		rig.Connect(from, to)
+		request := verbs.SendWR{Op: verbs.OpSend, SGEs: slices.Concat(a.Range(1000, 9), a.Range(0, 300), a.Range(500, 1))}
+		for round := range uint32(20) {
+			all := a.Fill(0, 2000, round)
+			rig.Check(t, to.QP.PostRecv(verbs.RecvWR{SGEs: b.Range(0, 310)}))
+			from.Do(request)
+			to.Done()
+			b.ExpectBytes(0, slices.Concat(all[1000:1009], all[:300], all[500:501]))
+		}
+		if calls := w.counter(t, "copy_syscalls"); (calls == 0) != w.client {
+			t.Errorf("the messages took %d system calls", calls)
+		}
+		request.SGEs[2].Key = rig.Must(rig.Must(a.Dev.AllocPD())(t).RegisterMR(a.MR.Bytes(), rig.AllAccess))(t).Key()
+		from.Fails(request, verbs.StatusLocalProtection)
+	})
+}
+
 func TestWritesThatArriveTogetherShareACall(t *testing.T) {
 	const messages = 128
 	onEveryWay(t, func(t *testing.T, w way) {
@@ -89,11 +110,9 @@ func TestLargeSendsAreStagedAsRoomComesFree(t *testing.T) {
 	onEveryWay(t, func(t *testing.T, w way) {
 		a, b := rig.Connected(t, w.Open(t), w.Open(t), rig.Options{Registered: true, Size: messages * size})
 		want := a.Fill(0, messages*size, 1)
-		a.MoveTo(verbs.StateSQD) // The daemon must not come first.
 		for i := range fitting {
 			a.Post(remote(verbs.OpWrite, a, b, i*size, size))
 		}
-		a.MoveTo(verbs.StateRTS)
 		for range fitting {
 			a.Done()
 		}
@@ -118,17 +137,15 @@ func TestMoreQPsSendThanThereAreLanes(t *testing.T) {
 		a, b := w.pair(t)
 		for round := range uint32(2) { // The second gets the lanes of the first.
 			want := a.Fill(0, qps*size, round)
+			before := w.counter(t, "copy_read_bytes")
 			var senders []*rig.End
 			for i := range qps {
 				from, to := a.Sibling(verbs.QPConfig{}), b.Sibling(verbs.QPConfig{})
 				rig.Connect(from, to)
-				from.MoveTo(verbs.StateSQD)
 				from.Post(remote(verbs.OpWrite, a, b, i*size, size))
 				senders = append(senders, from)
 			}
-			before := w.counter(t, "copy_read_bytes")
 			for _, e := range senders {
-				e.MoveTo(verbs.StateRTS)
 				e.Done()
 				rig.Check(t, e.QP.Close())
 			}

@@ -21,7 +21,7 @@ struct end new_end(struct ibv_context *context, char *bytes)
 	struct ibv_qp_init_attr_ex attr = {.send_cq = e.cq,
 	                                   .recv_cq = e.cq,
 	                                   .qp_type = IBV_QPT_RC,
-	                                   .cap = {256, 256, 1, 1, 0},
+	                                   .cap = {256, 256, 2, 1, 0},
 	                                   .sq_sig_all = 1,
 	                                   .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
 	                                   .pd = e.pd,

@@ -12,6 +12,14 @@ static void small_sends(void)
 		post(IBV_WR_SEND, range(a.mr, i, size), 0, 0);
 		assert(!status_of(&a) && !status_of(&b) && !memcmp(a.bytes + i, b.bytes + i, size));
 	}
+	for (size_t size = 1; size < 500; size++) { // A header in an element of its own.
+		struct ibv_sge list[] = {range(a.mr, 1000, 9), range(a.mr, 0, size)};
+		struct ibv_send_wr *bad, wr = {.opcode = IBV_WR_SEND, .sg_list = list, .num_sge = 2};
+		fill(a.bytes, 2000, size);
+		receive(range(b.mr, 0, 9 + size));
+		assert(!ibv_post_send(a.qp, &wr, &bad) && !status_of(&a) && !status_of(&b));
+		assert(!memcmp(b.bytes, a.bytes + 1000, 9) && !memcmp(b.bytes + 9, a.bytes, size));
+	}
 	puts("sent");
 	pause();
 }
