@@ -13,7 +13,9 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"strings"
 
+	reference "github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/layout"
@@ -49,6 +51,9 @@ func main() {
 func build(root, name, arch, output string) error {
 	if root == "" || output == "" {
 		return errors.New("--root and --output are both needed; run make image")
+	}
+	if tag, err := reference.NewTag(name); err != nil || !strings.HasSuffix(name, ":"+tag.TagStr()) {
+		return fmt.Errorf("%q is no name and tag of an image; write them in lower case, such as localhost/rxed:latest", name)
 	}
 	var files bytes.Buffer
 	if err := pack(&files, root, shared...); err != nil {
