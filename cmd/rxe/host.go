@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -20,9 +19,6 @@ func addHostFlag(root *cobra.Command, socket *string) {
 			return errors.New("--host and --socket both say which rxed; give one")
 		}
 		host, err := labHost(*name)
-		if err == nil && cmd.Name() != "down" && !host.Running() {
-			err = fmt.Errorf("host %d is down; start it with rxe up --host %[1]d", host.Number)
-		}
 		*socket = host.Socket
 		return err
 	}

@@ -23,6 +23,9 @@ the addresses, and --host K picks a host, counting from 0. When the command ends
 		Example: `  rxe lab 2 -- bash
   rxe lab 8 -- mpirun -n 8 rxe run --host rank -- ./program`,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 1 && (args[1] == "-h" || args[1] == "--help") {
+				return cmd.Help()
+			}
 			if len(args) > 1 && args[1] == "--" {
 				args = append(args[:1], args[2:]...)
 			}
@@ -44,6 +47,9 @@ the addresses, and --host K picks a host, counting from 0. When the command ends
 			return nil
 		},
 	}
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { // A negative number looks like a flag.
+		return fmt.Errorf("%w; write rxe lab N -- COMMAND, and use 1 to %d for N", err, lab.MaxHosts)
+	})
 	cmd.Flags().SetInterspersed(false) // The command's flags are its own, with or without --.
 	return cmd
 }
@@ -53,8 +59,14 @@ func runLab(hosts int, command []string) (status int, err error) {
 	if err != nil {
 		return launch.StatusFailed, err
 	}
-	status, err = launch.Plain(command, l.Environment())
-	return status, errors.Join(err, end())
+	defer func() { err = errors.Join(err, end()) }()
+	var settings []string
+	if os.Getenv("RXED_ROOT") != "" { // Under rxe run or rxe env, /sys/class/infiniband would still show the outer daemon.
+		if settings, err = launch.Settings(l.Dir, l.Hosts[0].Socket); err != nil {
+			return launch.StatusFailed, err
+		}
+	}
+	return launch.Plain(command, append(l.Environment(), settings...))
 }
 
 func sweepCommand(*string) *cobra.Command {

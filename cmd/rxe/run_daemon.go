@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/rxed/rxed/cmd/rxe/internal/background"
 	"github.com/rxed/rxed/cmd/rxe/internal/launch"
@@ -15,8 +16,8 @@ import (
 )
 
 // runOnDaemon settles which daemon a command gets, and keeps the user's own from ending under it.
-func runOnDaemon(c launch.Config, iface string, run func(launch.Config) (int, error)) (status int, err error) {
-	socket, hold, err := chooseDaemon(c.Socket, iface)
+func runOnDaemon(c launch.Config, interfaces []string, run func(launch.Config) (int, error)) (status int, err error) {
+	socket, hold, err := chooseDaemon(c.Socket, interfaces)
 	if hold != nil {
 		defer func() { err = errors.Join(err, hold.Release()) }()
 	}
@@ -28,17 +29,17 @@ func runOnDaemon(c launch.Config, iface string, run func(launch.Config) (int, er
 }
 
 // chooseDaemon returns no socket if the command is to have a private daemon. It may return a hold with an error.
-func chooseDaemon(named, iface string) (socket string, hold *background.Hold, err error) {
+func chooseDaemon(named string, interfaces []string) (socket string, hold *background.Hold, err error) {
 	own := background.Daemon{Socket: dial.OwnSocket()}
 	if dial.CheckPrivate(filepath.Dir(own.Socket)) == nil {
 		hold, _ = own.Hold() // It comes before the search, or the daemon could end in between. A full disk must not stop a command on another daemon.
 	}
 	socket = dial.Find(named)
-	if iface != "" && !serves(socket, iface) {
+	if len(interfaces) > 0 && !serves(socket, interfaces) {
 		if named != "" {
-			return "", hold, fmt.Errorf("no rxed at %s serves %s; leave out --iface, or leave out --socket and --host", named, iface)
+			return "", hold, fmt.Errorf("no rxed at %s serves %s; leave out --iface, or leave out --socket and --host", named, strings.Join(interfaces, ","))
 		}
-		hold, err = borrow(hold, iface)
+		hold, err = borrow(hold, interfaces)
 		return own.Socket, hold, err
 	}
 	if socket == own.Socket {
@@ -53,34 +54,40 @@ func chooseDaemon(named, iface string) (socket string, hold *background.Hold, er
 	return socket, nil, err
 }
 
-// borrow makes sure that the user's own daemon serves an interface. It takes a hold unless it is given one.
-func borrow(hold *background.Hold, iface string) (*background.Hold, error) {
+// borrow makes sure that the user's own daemon serves some interfaces. It takes a hold unless it is given one.
+func borrow(hold *background.Hold, interfaces []string) (*background.Hold, error) {
+	list := strings.Join(interfaces, ",")
 	own, err := background.Own()
 	if err == nil && hold == nil {
 		hold, err = own.Hold()
 	}
 	if err == nil {
-		err = hold.Borrow([]string{"--iface", iface})
+		err = hold.Borrow([]string{"--iface", list})
 	}
-	if err == nil && !serves(own.Socket, iface) {
-		err = fmt.Errorf("your rxed is up, but not on %s; run rxe down, or rxe up with an --iface for each interface", iface)
+	if err == nil && !serves(own.Socket, interfaces) {
+		err = fmt.Errorf("your rxed is up, but not on %s; run rxe down, or rxe up with an --iface for each interface", list)
 	}
 	return hold, err
 }
 
-func serves(socket, iface string) bool {
+func serves(socket string, interfaces []string) bool {
 	conn, _, err := dial.Connect(dial.Options{Socket: socket})
 	if err != nil {
 		return false
 	}
 	defer conn.Close()
 	devices, _ := report.Devices(conn) // One that cannot say serves nothing.
-	return slices.ContainsFunc(devices, func(d report.Device) bool { return d.Interface == iface && d.Link != "loopback" })
+	for _, name := range interfaces {
+		if !slices.ContainsFunc(devices, func(d report.Device) bool { return d.Interface == name && d.Link != "loopback" }) {
+			return false
+		}
+	}
+	return true
 }
 
 // checkAlone returns an error if this process is one of several ranks, whose private devices would never meet.
 func checkAlone() error {
-	for _, variable := range []string{"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"} {
+	for _, variable := range []string{"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"} {
 		if ranks, _ := strconv.Atoi(os.Getenv(variable)); ranks > 1 {
 			return fmt.Errorf("no rxed is running, so each of the %d ranks would get a private device and reach no other; "+
 				"run rxe up first, or write rxe run --iface NAME", ranks)

@@ -9,13 +9,12 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
 	"github.com/rxed/rxed/cmd/rxe/internal/background"
 	"github.com/rxed/rxed/internal/dial"
 )
 
-func init() { moreCommands = append(moreCommands, upCommand, downCommand, watchCommand) }
+func init() { moreCommands = append(moreCommands, upCommand) }
 
 var errOwnSocket = errors.New("your own rxed has its socket where it is looked for; leave out --socket, or run rxed yourself")
 
@@ -69,7 +68,7 @@ func ownUp(cmd *cobra.Command, flags []string) error {
 }
 
 func hostUp(w io.Writer, words []string) error {
-	if len(words) != 2 {
+	if len(words) != 2 || words[0] != "--host" {
 		return errors.New("a lab's host takes its number and no other flags; write rxe up --host K")
 	}
 	host, err := labHost(words[1])
@@ -88,48 +87,4 @@ func upState(started bool) string {
 		return "up"
 	}
 	return "up already"
-}
-
-func downCommand(socket *string) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "down",
-		Short: "Stop your own rxed, or a lab's host",
-		Example: `  rxe down
-  rxe down --host 3 --kill`,
-		Args: cobra.NoArgs,
-	}
-	kill := cmd.Flags().Bool("kill", false, "use SIGKILL, so that peers are told nothing, as in a crash")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		daemon, name := background.Daemon{Socket: *socket}, "the host"
-		switch {
-		case cmd.Flags().Changed("socket"):
-			return errOwnSocket
-		case *socket == "":
-			name = "rxed"
-			if daemon, err = background.Own(); err != nil {
-				return err
-			}
-		}
-		signal := unix.SIGTERM
-		if *kill {
-			signal = unix.SIGKILL
-		}
-		switch stopped, err := daemon.Down(signal); {
-		case err != nil:
-			return err
-		case stopped:
-			fmt.Fprintln(cmd.OutOrStdout(), name, "is down")
-		default:
-			fmt.Fprintln(cmd.OutOrStdout(), name, "was not up")
-		}
-		return nil
-	}
-	return cmd
-}
-
-func watchCommand(*string) *cobra.Command {
-	return &cobra.Command{
-		Use: background.WatchCommand + " SOCKET", Hidden: true, Args: cobra.ExactArgs(1),
-		RunE: func(_ *cobra.Command, args []string) error { return background.Daemon{Socket: args[0]}.Watch() },
-	}
 }

@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -20,6 +22,9 @@ const DefaultSocket = "/run/rxed/rxed.sock"
 
 // TallyVariable has the number of the tally that this process's packets count towards, if any.
 const TallyVariable = "RXED_TALLY"
+
+// LabVariable has the folder of the lab that this process was started in, if any. Host K listens there at K.sock.
+const LabVariable = "RXED_LAB"
 
 // helloTimeout bounds the wait for a daemon that has the socket but is stopped.
 const helloTimeout = 10 * time.Second
@@ -95,10 +100,17 @@ func connect(path string) (*net.UnixConn, error) {
 	case err == nil:
 		return conn, nil
 	case errors.Is(err, syscall.ENOENT), errors.Is(err, syscall.ECONNREFUSED):
-		return nil, fmt.Errorf("%w at %s; start one (rxe up, rxed --iface NAME, or rxed --loopback), or point RXED_SOCKET at its socket", ErrNoDaemon, path)
+		return nil, fmt.Errorf("%w at %s; %s", ErrNoDaemon, path, howToStart(path))
 	case errors.Is(err, syscall.EACCES):
 		return nil, fmt.Errorf("connect to rxed at %s: %w; run as root, or as a member of the socket's group", path, syscall.EACCES)
 	default:
 		return nil, fmt.Errorf("connect to rxed: %w; check that the path is rxed's socket", err)
 	}
+}
+
+func howToStart(socket string) string {
+	if filepath.Dir(socket) == os.Getenv(LabVariable) {
+		return "start the lab's host with rxe up --host " + strings.TrimSuffix(filepath.Base(socket), ".sock")
+	}
+	return "start one (rxe up, rxed --iface NAME, or rxed --loopback), or point RXED_SOCKET at its socket"
 }

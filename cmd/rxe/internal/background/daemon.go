@@ -66,10 +66,25 @@ func (d Daemon) Up(flags []string) (started bool, err error) {
 	if !d.Running() {
 		return true, d.start(flags)
 	}
-	if running, _ := os.ReadFile(d.file("flags")); string(running) != strings.Join(flags, " ") {
+	if running, _ := os.ReadFile(d.file("flags")); string(running) != canonical(flags) {
 		return false, fmt.Errorf("your rxed is up already, with other flags (%s); run rxe down first", running)
 	}
 	return false, d.keep()
+}
+
+// canonical gives the same text for flags that differ only in their order and their use of "=".
+func canonical(flags []string) string {
+	each := strings.Split(" "+strings.Join(flags, " "), " --")
+	for i := range each {
+		each[i] = strings.Replace(each[i], "=", " ", 1)
+	}
+	name := func(flag string) string {
+		name, _, _ := strings.Cut(flag, " ")
+		return name
+	}
+	// The order of a repeated flag counts: that of --iface gives the devices their names.
+	slices.SortStableFunc(each, func(a, b string) int { return strings.Compare(name(a), name(b)) })
+	return strings.TrimSpace(strings.Join(each, " --"))
 }
 
 // start returns once clients can connect. The caller has the turn.
@@ -83,7 +98,7 @@ func (d Daemon) start(flags []string) error {
 		return cannotWrite(err)
 	}
 	defer log.Close()
-	if err := errors.Join(os.WriteFile(d.file("flags"), []byte(strings.Join(flags, " ")), 0o600), d.keep()); err != nil {
+	if err := errors.Join(os.WriteFile(d.file("flags"), []byte(canonical(flags)), 0o600), d.keep()); err != nil {
 		return cannotWrite(err)
 	}
 	_ = os.Remove(d.Socket) // Nobody listens there. If it stays, rxed says why.

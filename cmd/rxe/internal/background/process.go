@@ -17,6 +17,8 @@ const (
 	// grace is how long a process has to act on a signal.
 	grace   = 5 * time.Second
 	endPoll = 2 * time.Millisecond
+
+	firstExtraFile = 3 // It follows the standard streams.
 )
 
 // Detach starts a command in a session of its own, with none of the descriptors that this process
@@ -27,11 +29,12 @@ func Detach(cmd *exec.Cmd) error {
 		return fmt.Errorf("%w; mount /proc", err)
 	}
 	for _, entry := range open {
-		for fd, _ := strconv.Atoi(entry.Name()); 3+len(cmd.ExtraFiles) <= fd; {
-			cmd.ExtraFiles = append(cmd.ExtraFiles, nil) // That closes it.
+		fd, _ := strconv.Atoi(entry.Name())
+		for firstExtraFile+len(cmd.ExtraFiles) <= fd {
+			cmd.ExtraFiles = append(cmd.ExtraFiles, nil) // A nil entry is closed in the child.
 		}
 	}
-	cmd.Dir, cmd.SysProcAttr = "/", &syscall.SysProcAttr{Setsid: true}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("%w; check the installation, and the limit on processes", err)
 	}

@@ -19,7 +19,7 @@ import (
 // MaxHosts is the size of the largest lab.
 const MaxHosts = 64
 
-const folderVariable, hostsVariable = "RXED_LAB", "RXED_HOSTS"
+const hostsVariable = "RXED_HOSTS"
 
 // A Lab is a folder of sockets, and the hosts that listen there.
 type Lab struct {
@@ -34,15 +34,12 @@ type Host struct {
 	Address netip.Addr
 }
 
-// Inside reports whether this process was started in a lab.
-func Inside() bool { return os.Getenv(folderVariable) != "" }
-
 // Current returns the lab that this process was started in.
 func Current() (*Lab, error) {
-	if !Inside() {
+	l := &Lab{Dir: os.Getenv(dial.LabVariable)}
+	if l.Dir == "" {
 		return nil, errors.New("this command is not in a lab, so there are no hosts; start it under rxe lab N")
 	}
-	l := &Lab{Dir: os.Getenv(folderVariable)}
 	if err := dial.CheckPrivate(l.Dir); err != nil {
 		return nil, fmt.Errorf("the lab at %s has ended, or is not yours; start one with rxe lab N", l.Dir)
 	}
@@ -75,7 +72,7 @@ func (l *Lab) Environment() []string {
 	for _, h := range l.Hosts {
 		addresses = append(addresses, h.Address.String())
 	}
-	return append(os.Environ(), folderVariable+"="+l.Dir, hostsVariable+"="+strings.Join(addresses, " "), "RXED_SOCKET="+l.Hosts[0].Socket)
+	return append(os.Environ(), dial.LabVariable+"="+l.Dir, hostsVariable+"="+strings.Join(addresses, " "), "RXED_SOCKET="+l.Hosts[0].Socket)
 }
 
 // Start starts the host's daemon unless it runs.

@@ -36,7 +36,7 @@ func Start(hosts int) (l *Lab, end func() error, err error) {
 	failures := make([]error, hosts)
 	var starting sync.WaitGroup
 	for i, h := range l.Hosts {
-		h.Env = append(h.Env, folderVariable+"="+l.Dir) // The sweeper must find it before it listens, too.
+		h.Env = append(h.Env, dial.LabVariable+"="+l.Dir) // The sweeper must find it before it listens, too.
 		starting.Go(func() { _, failures[i] = h.Start() })
 	}
 	starting.Wait()

@@ -27,7 +27,7 @@ func startSweeper(dir string, claim *os.File) (end func() error, err error) {
 	var complaints strings.Builder
 	sweeper := exec.Command("/proc/self/exe", SweepCommand, dir)
 	sweeper.ExtraFiles, sweeper.Stderr = []*os.File{claim}, &complaints
-	sweeper.Env = append(os.Environ(), folderVariable+"=") // A lab around this one must let it finish.
+	sweeper.Env = append(os.Environ(), dial.LabVariable+"=") // A lab around this one must let it finish.
 	lifeline, err := sweeper.StdinPipe()
 	if err == nil {
 		err = background.Detach(sweeper)
@@ -74,7 +74,7 @@ func members(dir string) (pids []int) {
 	}
 	all, _ := procfs.AllProcs() // The lab could not have started without /proc.
 	for _, p := range all {
-		if env, _ := p.Environ(); slices.Contains(env, folderVariable+"="+dir) { // Other users' cannot be read.
+		if env, _ := p.Environ(); slices.Contains(env, dial.LabVariable+"="+dir) { // Other users' cannot be read.
 			pids = append(pids, p.PID)
 		}
 	}

@@ -25,36 +25,36 @@ func Keep(c Config, fd int) (status int, err error) {
 	line := os.NewFile(uintptr(fd), "rxe run")
 	libraries, err := findLibraries()
 	if err != nil {
-		return statusFailed, err
+		return StatusFailed, err
 	}
 	root, err := makeRoot()
 	if err != nil {
-		return statusFailed, err
+		return StatusFailed, err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(root)) }()
 
 	socket, err := filepath.Abs(dial.Socket(c.Socket)) // The command may change its folder.
 	if err != nil {
-		return statusFailed, err
+		return StatusFailed, err
 	}
 	devices, err := view.Start(root, socket)
 	if named := c.Socket != "" || os.Getenv("RXED_SOCKET") != ""; !named && errors.Is(err, dial.ErrNoDaemon) {
 		socket = filepath.Join(root, "rxed.sock")
 		var private *daemon.Daemon
 		if private, err = startPrivate(socket); err != nil {
-			return statusFailed, err
+			return StatusFailed, err
 		}
 		defer func() { err = errors.Join(err, private.Close()) }()
 		devices, err = view.Start(root, socket)
 	}
 	if err != nil {
-		return statusFailed, err
+		return StatusFailed, err
 	}
 	defer devices.Close()
 
 	env, err := environment(libraries, root, socket)
 	if err != nil {
-		return statusFailed, err
+		return StatusFailed, err
 	}
 	if c.ExpectTraffic {
 		status, err = superviseWithTraffic(c.Command, env, line, socket)

@@ -33,19 +33,15 @@ func Run(c Config) (status int, err error) {
 	signals := catchSignals()
 	keeper, line, err := startKeeper(c)
 	if err != nil {
-		return statusFailed, err
+		return StatusFailed, err
 	}
-	go func() {
-		for s := range signals {
-			_, _ = line.Write([]byte{byte(s.(syscall.Signal))}) // It fails only if the command has just ended.
-		}
-	}()
+	go relay(signals, line)
 	var early [1]byte
 	if n, _ := line.Read(early[:]); n > 0 { // The keeper stays on.
 		return int(early[0]), nil
 	}
 	if err := keeper.Wait(); keeper.ProcessState == nil {
-		return statusFailed, err
+		return StatusFailed, err
 	}
 	return shellStatus(keeper.ProcessState.Sys().(syscall.WaitStatus)), nil
 }

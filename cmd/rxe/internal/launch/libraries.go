@@ -50,8 +50,13 @@ func environment(libraries, root, socket string) ([]string, error) {
 }
 
 func prepend(variable, item string) string {
-	if rest := os.Getenv(variable); rest != "" {
-		item += ":" + rest
+	old := os.Getenv(variable)
+	switch {
+	case old == "":
+		return variable + "=" + item
+	case strings.HasPrefix(old+":", item+":"):
+		return variable + "=" + old
+	default:
+		return variable + "=" + item + ":" + old
 	}
-	return variable + "=" + item
 }

@@ -16,7 +16,7 @@ import (
 
 // The exit statuses that are not the command's own, as env and timeout have them.
 const (
-	statusFailed    = 125
+	StatusFailed    = 125 // Of rxe itself.
 	statusCannotRun = 126
 	statusNotFound  = 127
 	statusSignal    = 128 // Plus the signal's number.
@@ -34,11 +34,18 @@ func catchSignals() <-chan os.Signal {
 	return signals
 }
 
+// relay writes each signal to the line as a byte.
+func relay(signals <-chan os.Signal, line io.Writer) {
+	for s := range signals {
+		_, _ = line.Write([]byte{byte(s.(syscall.Signal))}) // It fails only if the command has just ended.
+	}
+}
+
 // supervise runs a command to its end, and passes on to it the signals that come by the line.
 // It adopts the command's orphans.
 func supervise(command, env []string, line io.Reader) (int, error) {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
-		return statusFailed, fmt.Errorf("adopt the command's orphans: %w; allow prctl", err)
+		return StatusFailed, fmt.Errorf("adopt the command's orphans: %w; allow prctl", err)
 	}
 	cmd := exec.Command(command[0], command[1:]...)
 	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = env, os.Stdin, os.Stdout, os.Stderr

@@ -14,12 +14,12 @@ import (
 func superviseWithTraffic(command, env []string, line *os.File, socket string) (int, error) {
 	conn, _, err := dial.Connect(dial.Options{Socket: socket})
 	if err != nil {
-		return statusFailed, err
+		return StatusFailed, err
 	}
 	defer conn.Close()
 	tally, err := abi.ReadTally.Do(conn, abi.Empty{})
 	if err != nil {
-		return statusFailed, fmt.Errorf("count the command's packets: %w", err)
+		return StatusFailed, fmt.Errorf("count the command's packets: %w", err)
 	}
 	status, err := supervise(command, append(env, fmt.Sprint(dial.TallyVariable, "=", tally.ID)), line)
 	if status != 0 || err != nil {
@@ -27,9 +27,9 @@ func superviseWithTraffic(command, env []string, line *os.File, socket string) (
 	}
 	switch tally, err = abi.ReadTally.Do(conn, abi.Empty{}); {
 	case err != nil:
-		return statusFailed, fmt.Errorf("count the command's packets: %w", err)
+		return StatusFailed, fmt.Errorf("count the command's packets: %w", err)
 	case tally.SentPackets == 0:
-		return statusFailed, errors.New("the command sent no RDMA packet, so it may have used TCP or shared memory; check its choice of transport, and set RXED_VERBOSE=1")
+		return StatusFailed, errors.New("the command sent no RDMA packet, so it may have used TCP or shared memory; check its choice of transport, and set RXED_VERBOSE=1")
 	}
 	return 0, nil
 }

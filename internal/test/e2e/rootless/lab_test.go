@@ -87,6 +87,17 @@ func TestPathsAndHostsOfALabFail(t *testing.T) {
 	u.refused(t, "rxe run --host 2 -- true", "rxe up --host 2")
 	u.run(t, "rxe up --host 2")
 	expect(u, "0", "2", true)
+
+	server := u.start(t, "exec rxeperf write-lat -D 600")
+	server.WaitFor(t, "(?i)waiting")
+	client := u.start(t, "exec rxe run --host 1 -- rxeperf write-lat -D 600 ${RXED_HOSTS%% *}")
+	testhost.Eventually(t, "the QPs to connect", func() bool { return strings.Contains(u.run(t, "rxe qps"), "RTS") })
+	rig.Mentions(t, u.run(t, "rxe down --host 0 --kill"), "host 0 is down")
+	if server.Wait(t) == 0 || client.Wait(t) == 0 {
+		t.Error("a transfer outlived its host")
+	}
+	rig.Mentions(t, server.Output(), "rxed has stopped")
+	u.refused(t, "rxe run -- true", "rxe up --host 0")
 }
 
 func TestTheConnectionManagerInALab(t *testing.T) {

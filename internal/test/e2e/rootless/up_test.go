@@ -28,8 +28,21 @@ func TestSeparateCommandsMeet(t *testing.T) {
 	server.Success(t)
 
 	rig.Mentions(t, u.run(t, "rxe env >a; rxe env | cmp - a; export $(cat a); ibv_devices; cat /sys/class/infiniband/rxed0/ports/1/state"), "rxed0", "ACTIVE")
+	u.run(t, "export $(cat a); rxe env | cmp - a")
+	rig.Mentions(t, u.run(t, "export $(cat a); rxe lab 1 -- sh -c 'cat /sys/class/infiniband/rxed0/ports/1/gid_attrs/ndevs/1; grep -c WARN $RXED_LAB/0.log; true'"), "lo\n0\n")
 	rig.Mentions(t, u.run(t, "rxe down; rxe down"), "rxed is down\nrxed was not up")
 	u.refused(t, "rxe env", "no rxed is listening", "rxe up")
+}
+
+func TestUpComparesFlagsByWhatTheySay(t *testing.T) {
+	u := newUser(t, testhost.NewHost(t))
+	u.run(t, "echo RXED_ALLOW=127.0.0.9 >settings; rxe up --iface=lo --link udp --settings settings")
+	rig.Mentions(t, u.run(t, "rxe up --settings=settings --link=udp --iface lo"), "up already")
+	u.refused(t, "rxe up --iface lo --link udp", "other flags")
+
+	rig.Check(t, syscall.Kill(u.processes()[0], syscall.SIGHUP))
+	testhost.Eventually(t, "the settings to be read", func() bool { return strings.Contains(u.run(t, "rxe devices"), "127.0.0.9") })
+	u.run(t, "rxe down")
 }
 
 func TestUpAtOnceAndAfterACrash(t *testing.T) {
@@ -68,6 +81,8 @@ func TestRunSharesADaemonAndLetsItGo(t *testing.T) {
 	third.Signal(t, syscall.SIGKILL)
 	u.awaitNoProcess(t)
 
+	rig.Mentions(t, u.run(t, "rxe run --iface eth0,lo -- rxe devices"), "rxed1")
+
 	// rxe up makes a borrowed daemon stay, and one that it started is never let go.
 	u.run(t, "rxe run --iface eth0 -- rxe up --iface eth0; rxe run --iface eth0 -- true; rxe devices; rxe down")
 }
@@ -80,6 +95,7 @@ func TestRanksWithoutADaemonSayWhy(t *testing.T) {
 		t.Error("it succeeded")
 	}
 	rig.Mentions(t, p.Output(), "each of the 2 ranks", "rxe up")
+	u.refused(t, "SLURM_STEP_NUM_TASKS=3 rxe run -- true", "each of the 3 ranks")
 	u.run(t, "mpirun --oversubscribe -n 4 rxe run --iface lo -- rxe devices")
 }
 
@@ -117,6 +133,9 @@ func TestBadInput(t *testing.T) {
 		"rxe run --host 0 -- true":                              "rxe lab N",
 		"RXED_LAB=/nonexistent rxe stats --host 0":              "has ended",
 		"rxe lab 0 -- true":                                     "use 1 to 64",
+		"rxe lab -1 -- true":                                    "use 1 to 64",
+		"rxe run --iface '' -- true":                            "name an interface",
+		"rxe lab 2 -- rxe up 1 --host":                          "no other flags",
 		"rxe lab 65 -- true":                                    "use 1 to 64",
 		"rxe lab two -- true":                                   "use 1 to 64",
 		"rxe lab 2":                                             "and a command",
