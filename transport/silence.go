@@ -2,6 +2,9 @@ package transport
 
 import "time"
 
+// maxTimeouts is how many silences in a row may be put down to the peer's timer.
+const maxTimeouts = 3
+
 // A silence is the time since a peer last repeated a READ request. It has two meanings. Either all
 // responses arrive, or the repeat or its first response was lost, and the peer discards the rest
 // until its timer expires. What came of earlier silences tells which is more likely.
@@ -12,6 +15,7 @@ type silence struct {
 	arrived, vain seq
 	known         bool
 	timer         time.Duration // How long the peer was last seen to wait, or 0.
+	timeouts      int           // Silences in a row that were put down to the timer.
 }
 
 // usual returns how many responses may leave before a silence is too long to be chance.
@@ -31,12 +35,16 @@ func (q *silence) ended(now Time, in *span, s seq) (timedOut bool) {
 		q.arrived, q.vain, q.known = arrived, vain, true
 		return false
 	}
-	timedOut = vain > q.usual()
-	if timedOut && arrived < q.usual() {
-		q.timer = now.Sub(in.startedAt)
+	// A queue that overflows also takes many responses in vain. But all that it holds arrive, and
+	// it does the same each time.
+	timedOut = vain > q.usual() && arrived <= 8*q.arrived && q.timeouts < maxTimeouts
+	if timedOut {
+		q.timer, q.timeouts = now.Sub(in.startedAt), q.timeouts+1
+		vain = q.usual()
+	} else {
+		q.timeouts = 0
 	}
-	// If the path has gained a long queue, a few such silences make them usual.
-	q.vain = (3*q.vain + min(vain, q.usual())) / 4
+	q.vain = (3*q.vain + vain) / 4
 	q.arrived = (3*q.arrived + arrived + 3) / 4
 	return timedOut
 }

@@ -183,6 +183,23 @@ func TestBulkHugeReadAskedForAtOnceKeepsUpWithShortOnesUnderLoss(t *testing.T) {
 	}
 }
 
+// At first the new queue's delay looks like the peer's timer.
+func TestBulkHugeReadAskedForAtOnceFollowsAPortThatSlowsDown(t *testing.T) {
+	skipUnderRace(t)
+	for _, p := range []path{{100e6, short, 1 << 20, false}, {1e9, short, 256 << 10, false}} {
+		n := sim.New(goodputSeed)
+		source, sink := p.addSource(n), p.addSink(n)
+		goBackN(n, sink)
+		source.Up.Loss, sink.Down.Rate = 0.02, 10e9
+		f := moveData(t, source, sink, ib.OpRead, 32<<20, withMTU(1024))
+		n.RunUntil(time.Hour, func() bool { return f.sink.Stored > 4<<20 })
+		source.Up.Loss, sink.Down.Rate = 0, p.rate
+		n.Run(time.Second / 4)
+		share, _ := measure(n, []flow{f}, p.rate, p.timeFor(32<<20))
+		expectShare(t, share, 0.7, sink, f)
+	}
+}
+
 // peakInFlight lets d pass, and returns the most that a flow had in flight.
 func peakInFlight(n *sim.Network, f flow, d time.Duration) (peak int) {
 	n.RunUntil(d, func() bool {
