@@ -17,6 +17,7 @@ var (
 		{Name: "plain1", Device: "virtio-net-pci"},
 	}
 	otherNICs = []testhost.NIC{
+		{Name: "single", Device: virtioForZeroCopy}, // XDP can add no queue to it, so every frame takes zero-copy.
 		{Name: "unmerged", Device: "virtio-net-pci,mrg_rxbuf=off"},
 		{Name: "igb", Device: "igb"},
 		{Name: "vmxnet3", Device: "vmxnet3"},
@@ -46,10 +47,10 @@ var cases = []nicCase{
 	{"subnet", newest, "", testTwoNICsOnOneSubnet},
 	{"old-jumbo", kernels[:2], "", testJumboFramesOnOldKernels},
 	{"refusals", kernels[1:], "", testZeroCopyRefusals},
-	{"zero-copy-virtio-1", newest, "", testZeroCopy("virtio", 1)},
-	{"zero-copy-virtio-4", newest, "newest", testZeroCopy("virtio", 4)},
-	{"zero-copy-igb-1", newest, "", testZeroCopy("igb", 1)},
-	{"zero-copy-igb-4", newest, "", testZeroCopy("igb", 4)},
+	{"zero-copy-virtio-1", newest, "", testZeroCopy("single", 1, 1)},
+	{"zero-copy-virtio-4", newest, "newest", testZeroCopy("virtio", 2, 4)},
+	{"zero-copy-igb-1", newest, "", testZeroCopy("igb", 2, 1)},
+	{"zero-copy-igb-4", newest, "", testZeroCopy("igb", 2, 4)},
 	{"raised-mtu", newest, "", testZeroCopyGivesWayToALargeMTU},
 	{"stopped", newest, "", testStoppedDaemonLeavesTheHostConnected},
 	{"sleep", newest, "", testSleepInterruptsNoIdleQueue},

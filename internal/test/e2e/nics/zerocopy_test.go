@@ -14,9 +14,9 @@ import (
 	"github.com/rxed/rxed/internal/test/rig"
 )
 
-func testZeroCopy(iface string, workers int) func(*testing.T, *machine) {
+func testZeroCopy(iface string, queues, workers int) func(*testing.T, *machine) {
 	return func(t *testing.T, m *machine) {
-		m.use(t, iface, "ethtool -L "+iface+" combined 2")
+		m.use(t, iface, fmt.Sprintf("ethtool -L %s combined %d", iface, queues))
 		m.live(t, fmt.Sprintf("--iface %s --zero-copy --workers %d", iface, workers), zeroCopy, "write-bw", "read-bw", "send-bw")
 	}
 }
@@ -65,7 +65,7 @@ func (m *machine) stray(t *testing.T) func(qpn uint32) {
 
 func testStoppedDaemonLeavesTheHostConnected(t *testing.T, m *machine) {
 	const packets, burst = 20000, 200 // More than all of the chunks, and less than the tap holds.
-	for _, iface := range []string{"virtio", "igb"} {
+	for _, iface := range []string{"single", "igb"} {
 		t.Run(iface, func(t *testing.T) {
 			m.use(t, iface, "ethtool -L "+iface+" combined 1")
 			p := m.serve(t, "--iface "+iface+" --zero-copy --workers 4", zeroCopy)
