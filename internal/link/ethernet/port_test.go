@@ -135,7 +135,8 @@ func TestPortsDoNotAllocate(t *testing.T) {
 	a, b := pair(t, netlab.Wire{MTU: 4200}, Config{})
 	from, to, frame, received := a.ports[0].sockets, b.ports[0].sockets, b.packet(2, 4096), 0
 	count := func([]byte) { received++ }
-	allocations := testing.AllocsPerRun(200, func() {
+	// So many that what the links allocate meanwhile, as they follow their interfaces, is rounded away.
+	allocations := testing.AllocsPerRun(5000, func() {
 		send(from, frame)
 		to.Descriptors()
 		to.Sleep()
