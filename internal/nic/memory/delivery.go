@@ -25,8 +25,9 @@ type deliveries struct {
 	mu      sync.Mutex
 	log     abi.DeliveryLog
 	tail    uint64
-	head    uint64 // As last seen.
-	stopped uint64 // A Head that outlasted clientPatience. It is not waited for again.
+	head    uint64    // As last seen.
+	stopped uint64    // A Head that outlasted clientPatience. It is not waited for again.
+	writing time.Time // When a shard let go of the lock to write records, if one is doing so.
 }
 
 // UseDeliveries has small messages left in a log from now on, for the client to copy to their buffers.
@@ -78,7 +79,7 @@ func (d *deliveries) hasRoom(size uint64) bool {
 // refresh reads Head and returns it, with its bits. It takes no position that is impossible.
 func (d *deliveries) refresh() uint64 {
 	word := d.log.Head.Load()
-	if head := word &^ (abi.DeliverySize - 1); head >= d.head && head <= d.tail {
+	if head := word &^ (abi.DeliverySize - 1); head >= d.head && head <= d.tail && d.writing.IsZero() {
 		d.head = head
 	}
 	return word
@@ -94,15 +95,20 @@ func (c *Copier) settle(p *Process, pieces []piece) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	var deadline time.Time
-	for d.head != d.tail {
+	for earlier := d.tail; d.head < earlier; d.sleep() {
 		word := d.refresh()
 		switch {
-		case d.head == d.tail:
+		case d.head >= earlier:
 			return true
+		case !d.writing.IsZero():
+			// A page that never comes holds up only the shards that need it.
+			if time.Since(d.writing) > stuckAfter && !d.overlaps(pieces, earlier) {
+				return true
+			}
 		case word == d.head && d.log.Head.CompareAndSwap(word, word|abi.DeviceDelivers):
 			c.carryOut(p, d)
-			return !d.overlaps(pieces)
-		case !d.overlaps(pieces):
+			return !d.overlaps(pieces, earlier)
+		case !d.overlaps(pieces, earlier):
 			return true
 		case deadline.IsZero() && word != d.stopped:
 			deadline = time.Now().Add(clientPatience)
@@ -110,26 +116,36 @@ func (c *Copier) settle(p *Process, pieces []piece) bool {
 			d.stopped = word
 			return false
 		}
-		time.Sleep(time.Microsecond)
 	}
 	return true
+}
+
+// sleep lets go of the lock for a moment.
+func (d *deliveries) sleep() {
+	d.mu.Unlock()
+	time.Sleep(time.Microsecond)
+	d.mu.Lock()
 }
 
 // carryOut does the client's part. It stops at a record that it cannot write, which the client will then
 // fail on too, and report.
 func (c *Copier) carryOut(p *Process, d *deliveries) {
 	defer func() { d.log.Head.Store(d.head) }()
-	for d.head < d.tail {
+	for tail := d.tail; d.head < tail; {
 		c.records = c.records[:0]
 		end, size := d.head, 0
-		for end < d.tail && len(c.records) < recordsAtOnce {
+		for end < tail && len(c.records) < recordsAtOnce {
 			addr, data, next := d.log.Record(end)
-			if len(data) == 0 || next > d.tail {
+			if len(data) == 0 || next > tail {
 				return // The client has overwritten the log.
 			}
 			c.records, end, size = appendPayload(c.records, data, addr, true), next, size+len(data)
 		}
+		d.writing = time.Now()
+		d.mu.Unlock()
 		written := c.writePieces(p, c.records)
+		d.mu.Lock()
+		d.writing = time.Time{}
 		if written < size {
 			d.advance(written)
 			return
@@ -149,9 +165,9 @@ func (d *deliveries) advance(bytes int) {
 	}
 }
 
-// overlaps reports whether a record that waits is for bytes of some pieces.
-func (d *deliveries) overlaps(pieces []piece) bool {
-	for at := d.head; at < d.tail; {
+// overlaps reports whether a record that waits before end is for bytes of some pieces.
+func (d *deliveries) overlaps(pieces []piece, end uint64) bool {
+	for at := d.head; at < end; {
 		addr, data, next := d.log.Record(at)
 		if slices.ContainsFunc(pieces, func(p piece) bool { return addr < p.end() && p.addr < addr+uint64(len(data)) }) {
 			return true

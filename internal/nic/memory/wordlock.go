@@ -11,7 +11,7 @@ import (
 const (
 	wordSize = 8
 	pageSize = 4096 // The smallest that there is.
-	// stuckAfter is how long an atomic operation waits for one on another user's memory.
+	// stuckAfter is how long a shard waits for another's copy to bytes that it does not need itself.
 	stuckAfter = 50 * time.Millisecond
 )
 

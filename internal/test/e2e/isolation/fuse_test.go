@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -114,19 +113,23 @@ func beMapper() {
 	if err != nil {
 		panic(err)
 	}
-	fmt.Println("mapped at", abi.AddressOf(page))
+	healthy, err := unix.Mmap(-1, 0, len(page), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		panic(err)
+	}
+	fmt.Println("mapped at", abi.AddressOf(page), abi.AddressOf(healthy))
 	time.Sleep(time.Hour)
 }
 
-// mapElsewhere returns the memory of a process that has mapped the file, and the address there. That
-// cannot be this process: while a fault on the page lasts, no mapping of its process can change.
-func (f *hungFile) mapElsewhere(t *testing.T) (memory *os.File, addr uint64) {
+// mapElsewhere returns the memory of a process that has mapped the file, and the addresses there of the file
+// and of a healthy page. That cannot be this process: while a fault lasts, no mapping of its process can change.
+func (f *hungFile) mapElsewhere(t *testing.T) (memory *os.File, hung, healthy uint64) {
 	t.Helper()
 	cmd := exec.Command(rig.Must(os.Executable())(t))
 	cmd.Env, cmd.ExtraFiles = append(os.Environ(), mapperVariable+"=1"), []*os.File{f.mount}
 	p := testhost.Local.StartCmd(t, cmd)
-	addr = rig.Must(strconv.ParseUint(p.WaitFor(t, `mapped at (\d+)`)[1], 10, 64))(t)
+	rig.Must(fmt.Sscan(p.WaitFor(t, `mapped at (\d+ \d+)`)[1], &hung, &healthy))(t)
 	memory = rig.Must(os.OpenFile(fmt.Sprintf("/proc/%d/mem", p.PID()), os.O_RDWR, 0))(t)
 	t.Cleanup(func() { f.release(); _ = memory.Close() })
-	return memory, addr
+	return memory, hung, healthy
 }

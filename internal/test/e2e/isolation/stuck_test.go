@@ -24,15 +24,12 @@ const workers = 3
 func (d daemon) block(t *testing.T, worker int) (stuck ib.QPN, release func()) {
 	t.Helper()
 	file, c := newHungFile(t), d.raw(t, alice)
-	memory, addr := file.mapElsewhere(t)
+	memory, addr, _ := file.mapElsewhere(t)
 	call(c, abi.AttachMemory, abi.Empty{}, int(memory.Fd()))
 	page := call(c, abi.RegisterMR, abi.MRRequest{PD: c.pd, Addr: addr, Length: 8, Access: rig.AllAccess})
 	result := ib.SGE{Key: c.region().Key, Length: 8}
-	q := c.qp(ib.RC, c.cq(1), 1)
-	for int(q.Worker) != worker {
-		q = c.qp(ib.RC, q.cq, 1)
-	}
-	q.connect(c.gid, q.QPN).write(abi.SendEntry{Op: ib.OpFetchAdd, RKey: page.Key, Operand: 1}, result)
+	q := c.loopOn(worker)
+	q.write(abi.SendEntry{Op: ib.OpFetchAdd, RKey: page.Key, Operand: 1}, result)
 	q.ring()
 	testhost.Eventually(t, "the worker to ask for the page", file.asked.Load)
 	return q.QPN, func() {
@@ -43,6 +40,15 @@ func (d daemon) block(t *testing.T, worker int) (stuck ib.QPN, release func()) {
 		file.release()
 		q.cq.expect(ib.StatusSuccess)
 	}
+}
+
+// loopOn returns a QP that a worker runs, connected to itself.
+func (c *raw) loopOn(worker int) *rawQP {
+	q := c.qp(ib.RC, c.cq(2), 1)
+	for int(q.Worker) != worker {
+		q = c.qp(ib.RC, q.cq, 1)
+	}
+	return q.connect(c.gid, q.QPN)
 }
 
 // endOn returns an end whose QP a worker runs.
@@ -91,6 +97,33 @@ func TestABlockedWorkerStallsNoOther(t *testing.T) {
 			waiting.works()
 		})
 	}
+}
+
+func TestAMessageForAHungPageBlocksOnlyTheWorkerThatWritesIt(t *testing.T) {
+	d := start(t, testhost.NewHost(t), 4096, "--loopback", "--workers", fmt.Sprint(workers))
+	file, c := newHungFile(t), d.raw(t, alice)
+	memory, hung, healthy := file.mapElsewhere(t)
+	log, mapping, err := abi.NewMemory("test", abi.DeliveryMemorySize)
+	rig.Check(t, err)
+	t.Cleanup(func() { abi.CloseAll(log); abi.Unmap(mapping) })
+	call(c, abi.AttachMemory, abi.Empty{}, int(memory.Fd()))
+	call(c, abi.OpenDeliveries, abi.Empty{}, log)
+	register := func(addr uint64) ib.Key {
+		return call(c, abi.RegisterMR, abi.MRRequest{PD: c.pd, Addr: addr, Length: 8, Access: rig.AllAccess}).Key
+	}
+	data, write := ib.SGE{Key: c.region().Key, Length: 8}, abi.SendEntry{Op: ib.OpWrite, RKey: register(healthy)}
+	blocked, other := c.loopOn(1), c.loopOn(2)
+
+	blocked.receive(ib.SGE{Key: register(hung), Length: 8})
+	blocked.do(abi.SendEntry{Op: ib.OpSend}, data, ib.StatusSuccess)
+	blocked.cq.expect(ib.StatusSuccess)
+	blocked.write(write, data) // The SEND, which has been left to the client so far, must be in place first.
+	blocked.ring()
+	testhost.Eventually(t, "the worker to ask for the page", file.asked.Load)
+	other.do(write, data, ib.StatusSuccess)
+
+	file.release()
+	blocked.cq.expect(ib.StatusSuccess)
 }
 
 // comeAndGo has a new client make, use, change and destroy every kind of object.
