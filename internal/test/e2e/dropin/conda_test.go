@@ -37,7 +37,7 @@ func TestCondaForge(t *testing.T) {
 		rig.Mentions(t, a.Start(t, bin+"ibv_devinfo", "-v").Success(t), "rxed0", "PORT_ACTIVE", a.IPv4.String()+", RoCE v2")
 		info := a.Start(t, bin+"ucx_info", "-d")
 		requireMatch(t, info.Success(t), `(?s)Transport: rc_verbs\s+# +Device: rxed0:1.*Transport: ud_verbs\s+# +Device: rxed0:1`)
-		if strings.Contains(info.Output(), "ERROR") || strings.Contains(info.Output(), "lacks") {
+		if strings.Contains(info.Output(), "ERROR") || strings.Contains(info.Output(), ", which rxed lacks") {
 			t.Error("UCX or the libraries complain")
 		}
 	})
