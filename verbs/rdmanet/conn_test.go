@@ -18,7 +18,7 @@ import (
 	"github.com/rxed/rxed/verbs/rdmanet"
 )
 
-const ringSize = 512 << 10
+const bufferSize = 1 << 20 // The default.
 
 func check(t testing.TB, err error) {
 	t.Helper()
@@ -93,7 +93,7 @@ func TestBehavesAsANetConn(t *testing.T) {
 
 func TestHalfCloseLeavesTheOtherDirectionOpen(t *testing.T) {
 	client, server := pipe(t)
-	want := noise(3*ringSize + 17)
+	want := noise(3*bufferSize + 17)
 	sent := make(chan error, 1)
 	go func() {
 		_, err := client.Write(want)
@@ -117,20 +117,20 @@ func TestHalfCloseLeavesTheOtherDirectionOpen(t *testing.T) {
 
 func TestWriterStopsAtAFullRingAndLosesNothing(t *testing.T) {
 	client, server := pipe(t)
-	want := noise(ringSize + 1)
-	for i := 0; i < ringSize; i += 8 { // Far more messages than there are receives.
-		_, err := client.Write(want[i : i+8])
+	want := noise(bufferSize + 1)
+	for i := 0; i < bufferSize; i += 16 { // Far more messages than there are receives.
+		_, err := client.Write(want[i : i+16])
 		check(t, err)
 	}
 	check(t, client.SetWriteDeadline(time.Now().Add(50*time.Millisecond)))
-	_, err := client.Write(want[ringSize:])
+	_, err := client.Write(want[bufferSize:])
 	wantError(t, err, os.ErrDeadlineExceeded)
 
 	check(t, client.Close()) // The server has not read a byte yet.
 	got, err := io.ReadAll(server)
 	check(t, err)
-	if !bytes.Equal(got, want[:ringSize]) {
-		t.Fatalf("read %d bytes that differ from the %d written", len(got), ringSize)
+	if !bytes.Equal(got, want[:bufferSize]) {
+		t.Fatalf("read %d bytes that differ from the %d written", len(got), bufferSize)
 	}
 }
 

@@ -31,7 +31,7 @@ type Dialer struct {
 	// 2/7 of this time to resume. 0 is 30 s.
 	UserTimeout time.Duration
 	// BufferSize is how many bytes may be unread before a writer blocks, from 4 KiB to 64 MiB. The
-	// smaller of the two ends' values holds. 0 is 512 KiB.
+	// smaller of the two ends' values holds. 0 is 1 MiB.
 	BufferSize int
 	// TrafficClass is the IP header's: the DSCP times 4.
 	TrafficClass uint8

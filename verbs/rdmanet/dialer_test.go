@@ -26,10 +26,10 @@ func TestAStreamSurvivesAnOutageOfFiveSeconds(t *testing.T) {
 	t.Parallel()
 	s := plainService(t)
 	client, server := s.connect()
-	transfer(t, client, server, noise(ringSize))
+	transfer(t, client, server, noise(bufferSize))
 	check(t, s.Partition(1))
 	defer time.AfterFunc(5*time.Second, s.Heal).Stop()
-	transfer(t, client, server, noise(3*ringSize))
+	transfer(t, client, server, noise(3*bufferSize))
 }
 
 func TestKeepAliveFindsADeadHostAndSparesALiveOne(t *testing.T) {

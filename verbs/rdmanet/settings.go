@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	defaultBuffer        = 512 << 10
+	defaultBuffer        = 1 << 20
 	minBuffer, maxBuffer = 4 << 10, 64 << 20
 	defaultKeepAlive     = 15 * time.Second
 	defaultUserTimeout   = 30 * time.Second

@@ -85,7 +85,7 @@ func TestConnectionsShareAQPAndDifferInAddress(t *testing.T) {
 }
 
 func TestUnreadConnectionsHoldUpNoOther(t *testing.T) {
-	s, want := plainService(t), noise(ringSize)
+	s, want := plainService(t), noise(bufferSize)
 	var stalled []net.Conn
 	for range 6 { // Three times what the ring holds.
 		client, server := s.connect()
@@ -94,7 +94,7 @@ func TestUnreadConnectionsHoldUpNoOther(t *testing.T) {
 		stalled = append(stalled, server)
 	}
 	client, server := s.connect()
-	transfer(t, client, server, noise(5*ringSize))
+	transfer(t, client, server, noise(5*bufferSize))
 	for _, c := range stalled {
 		if !bytes.Equal(rig.Must(io.ReadAll(c))(t), want) {
 			t.Fatal("a connection that was read late has other bytes than were sent")
@@ -135,8 +135,8 @@ func TestIdleRingsLeaveMemoryAndWorkAgain(t *testing.T) {
 	t.Parallel()
 	client, server := plainService(t).connect()
 	for range 2 {
-		transfer(t, client, server, noise(4*ringSize+3))
-		transfer(t, server, client, noise(4*ringSize+5))
+		transfer(t, client, server, noise(4*bufferSize+3))
+		transfer(t, server, client, noise(4*bufferSize+5))
 		rig.Must(client.Write([]byte("unread")))(t)
 		testhost.Eventually(t, "the rings are freed", func() bool { return max(client.RingMemory(t), server.RingMemory(t)) <= 48<<10 })
 		got := make([]byte, 6)
@@ -149,7 +149,7 @@ func TestIdleRingsLeaveMemoryAndWorkAgain(t *testing.T) {
 func TestReadsThatEndAtOddPlacesLeaveTheRingSound(t *testing.T) {
 	t.Parallel()
 	client, server := plainService(t).connect()
-	want := noise(ringSize * 3 / 4)
+	want := noise(bufferSize * 3 / 4)
 	rig.Must(client.Write(want))(t)
 	check(t, client.CloseWrite())
 	got := make([]byte, len(want))
@@ -191,7 +191,7 @@ func TestConnectionsOutliveTheirListenerAndDialsFindTheNext(t *testing.T) {
 func TestWritingToAClosedPeerFails(t *testing.T) {
 	client, server := plainService(t).connect()
 	check(t, server.Close())
-	wantError(t, rig.Err(client.Write(noise(2*ringSize))), syscall.ECONNRESET)
+	wantError(t, rig.Err(client.Write(noise(2*bufferSize))), syscall.ECONNRESET)
 }
 
 func TestAFullBacklogRefusesUntilAccept(t *testing.T) {
@@ -227,7 +227,7 @@ func TestAPeerThatBreaksTheRulesLosesOnlyItsOwnQP(t *testing.T) {
 	s := plainService(t)
 	s.dialer.KeepAlive = time.Hour
 	bystander, accepted := s.connect()
-	for i, forged := range [][2]int{{0, ringSize + 1}, {1, 1}, {4, 0}, {5, 0}, {6, 0}, {7, 0}, {8, 0}} {
+	for i, forged := range [][2]int{{0, bufferSize + 1}, {1, 1}, {4, 0}, {5, 0}, {6, 0}, {7, 0}, {8, 0}} {
 		s.dialer.KeepAlive = time.Minute + time.Duration(i)
 		client, server := s.connect()
 		client.Forge(uint8(forged[0]), forged[1])
