@@ -91,11 +91,11 @@ func (c *Conn) block() {
 	c.blocked--
 }
 
-// grant lets the peer send as many bytes as have been read, once they are worth a frame.
+// grant lets the peer send as many bytes as have been read, once they are worth a frame, which wakes the peer.
 func (c *Conn) grant(read int) {
 	s := c.session
 	c.uncredited += read
-	for s.shared() && !c.peerEnded && c.uncredited >= s.buffer/4 {
+	for s.shared() && !c.peerEnded && c.uncredited >= s.buffer/2 {
 		n := min(c.uncredited, maxValue)
 		s.tell(header{c.id, frameCredit, n})
 		c.granted, c.uncredited = c.granted+n, c.uncredited-n
