@@ -9,7 +9,7 @@ const (
 	// A READ of up to maxWholeRead packets is not divided while the window has room for two of it.
 	maxWholeRead = 64
 	// partPackets is the size of a part, unless the window is too small or the read depth too low.
-	partPackets = 32
+	partPackets = 64
 )
 
 // A part is one READ or atomic request on the wire, with the PSNs [first, end). The peer keeps a
