@@ -77,6 +77,7 @@ func (s *Shard) Copier() *memory.Copier { return s.config.Copier }
 type Progress struct {
 	Worked    bool // It has received or sent something.
 	More      bool // A QP is ready for the next pass.
+	Streamed  bool // It has sent a long run, so answers to earlier ones may have come meanwhile.
 	Completed bool // It has made a completion.
 	Placed    bool // It has finished a message in a client's memory, which a program may be watching.
 }
@@ -96,6 +97,7 @@ func (s *Shard) Pass(now transport.Time) (p Progress) {
 	s.budget.Admit()
 	p.Completed = s.batch.Publish(now) || p.Completed
 	p.Worked, p.More = received+sent > 0, !s.tx.ready.empty()
+	p.Streamed = sent >= budget.Turn
 	return p
 }
 

@@ -26,6 +26,9 @@ const (
 	// backoffSpinTime replaces sharedSpinTime during a backoff. A client that busy-waits does so for
 	// data, not for its send completions, and being woken from another CPU costs several frames.
 	backoffSpinTime = 60 * time.Microsecond
+	// streamTime is how long a worker that keeps finding more to send lets completions collect for a client on
+	// its CPU. The client then refills its queue for the price of one switch.
+	streamTime = 250 * time.Microsecond
 	// maxSkipped bounds the messages between two hand-overs to a client that does not reply.
 	maxSkipped = 4096
 )
@@ -47,6 +50,7 @@ type idlePolicy struct {
 	// Since the worker last gave up the CPU, clients have been given a completion or data; or data.
 	newResults, newData bool
 	lastWork, lastYield transport.Time
+	resultsSince        transport.Time
 	backoffEnd          transport.Time
 	backoff             time.Duration
 	// After a hand-over that brought no reply, a growing number of messages get none.
@@ -67,12 +71,17 @@ func (w *Worker) plan(did engine.Progress) step {
 		w.readKicks()
 		return stepSpin
 	}
+	if !p.newResults {
+		p.resultsSince = now
+	}
 	p.newResults, p.newData = p.newResults || did.Completed || did.Placed, p.newData || did.Placed
 	shared, backingOff, idle := w.shard.HasClientOn(p.cpu), now < p.backoffEnd, now.Sub(p.lastWork)
 	switch {
 	case backingOff && shared && did.Placed && !did.More && p.expectsReply():
 		return stepHandOver
 	case did.Worked && (did.More || !shared || backingOff || !p.newResults):
+		return stepSpin
+	case did.Streamed && !p.newData && now.Sub(p.resultsSince) < streamTime:
 		return stepSpin
 	case backingOff && (p.newData || !shared || idle > backoffSpinTime), idle > spinTime:
 		return stepSleep
