@@ -92,6 +92,10 @@ func quote(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\'
 func (g *guest) run(ctx context.Context, script string) (string, error) {
 	if g.vm == nil && g.broken == nil {
 		g.broken = g.boot(ctx)
+		if g.broken != nil && ctx.Err() == nil { // With two emulated CPUs, the kernel now and then panics while it boots.
+			g.stop()
+			g.broken = g.boot(ctx)
+		}
 	}
 	if g.broken != nil {
 		return "", g.broken
@@ -131,7 +135,7 @@ func (g *guest) boot(ctx context.Context) error {
 		ours.Close()
 		return err
 	}
-	g.vm, g.channel, g.lines = vm, ours, bufio.NewScanner(ours)
+	g.vm, g.channel, g.lines, g.broken = vm, ours, bufio.NewScanner(ours), nil
 	_, err = g.run(ctx, fmt.Sprintf(guestSetUp, quote(filepath.Join(g.bin, "rxed"))))
 	return err
 }
