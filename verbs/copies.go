@@ -62,13 +62,10 @@ func (c *copies) rekey(mr *MR, from, to Key) {
 }
 
 // tryCopy is copy, but reports whether it could do without a fault: a program may have unmapped a region.
-// To the race detector it is what the device would do, and so unseen.
-//
-//go:norace
 func tryCopy(dst, src []byte) (ok bool) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() { _ = recover() }()
-	copy(dst, src)
+	copyUnseen(dst, src)
 	return true
 }
 

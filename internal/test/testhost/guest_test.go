@@ -87,7 +87,7 @@ func testGuestNetworks(t *testing.T, g *testhost.Guest) {
 		ip netns add a
 		ip link add v0 type veth peer v1 netns a
 		ip -n a link add link v1 v1.7 type vlan id 7
-		ip netns exec a ls /sys/class/net`)
+		ip netns exec a ls --hide bonding_masters /sys/class/net`)
 	if out != "lo\nv1\nv1.7\n" {
 		t.Errorf("the namespace has the interfaces %q", out)
 	}

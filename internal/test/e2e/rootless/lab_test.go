@@ -22,7 +22,7 @@ func (u user) expectNoLab(t *testing.T) {
 // inLab starts a lab, and returns the user as its commands are.
 func (u user) inLab(t *testing.T, hosts string) (inside user, lab *testhost.Process) {
 	t.Helper()
-	lab = u.start(t, "exec rxe lab "+hosts+" -- sh -c 'sleep 600 & env | grep ^RXED_; echo started; exec sleep 600'")
+	lab = u.start(t, "exec env --default-signal rxe lab "+hosts+" -- sh -c 'sleep 600 & env | grep ^RXED_; echo started; exec sleep 600'")
 	lab.WaitFor(t, "started")
 	u.env = slices.Concat(u.env, strings.Split(lab.Stdout(), "\n")[:3])
 	return u, lab
