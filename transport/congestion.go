@@ -19,10 +19,10 @@ const (
 	longPath = 500 * time.Microsecond
 
 	// Loss is taken for congestion if the round trip shows a queue of more than standingTime or
-	// standingPackets, which leave room for a batch of frames in software, if it comes more often
+	// standingPackets, which leave room for a few trains in software, if it comes more often
 	// than once in congestedGap packets, or if it takes congestedBurst packets in a row. Other loss is
 	// taken to be random, and leaves a window of up to baseWindow alone.
-	standingTime    = 100 * time.Microsecond
+	standingTime    = 160 * time.Microsecond
 	standingPackets = 48
 	congestedGap    = 8
 	congestedBurst  = 4
