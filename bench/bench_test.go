@@ -94,7 +94,8 @@ func expectSane(t *testing.T, r Result) {
 func short(test Test) Config {
 	c := Defaults(test)
 	c.Timeout = 18 // A busy machine must not use up the retries.
-	if c.Iterations = 150; !c.atomic() {
+	c.Iterations = 150
+	if !c.atomic() {
 		c.Size = 100
 	}
 	return c
@@ -207,7 +208,8 @@ func TestVerifyCatchesOneWrongByte(t *testing.T) {
 	for _, test := range Tests() {
 		for _, connection := range []Connection{RC, UD} {
 			c := short(test)
-			if c.Verify, c.Connection = true, connection; c.Check() != nil {
+			c.Verify, c.Connection = true, connection
+			if c.Check() != nil {
 				continue
 			}
 			t.Run(fmt.Sprintf("%s/%s", test, connection), func(t *testing.T) {

@@ -29,11 +29,13 @@ func (s *stage) createLanes(config verbs.QPConfig) (err error) {
 	config.QKey = qKey
 	var domain *verbs.XRCD
 	if s.Connection == XRC {
-		if domain, err = s.dev.OpenXRCD(nil); s.own(domain, err) != nil {
+		domain, err = s.dev.OpenXRCD(nil)
+		if s.own(domain, err) != nil {
 			return err
 		}
 		shared := verbs.SRQConfig{Depth: s.sharedDepth(config.RecvDepth), XRCD: domain, CQ: s.cq}
-		if s.srq, err = s.pd.CreateSRQ(shared); s.own(s.srq, err) != nil {
+		s.srq, err = s.pd.CreateSRQ(shared)
+		if s.own(s.srq, err) != nil {
 			return err
 		}
 	}
@@ -50,11 +52,14 @@ func (s *stage) createLanes(config verbs.QPConfig) (err error) {
 }
 
 func (s *stage) createLane(l *lane, config verbs.QPConfig, domain *verbs.XRCD) (err error) {
-	if l.qp, err = s.pd.CreateQP(config); s.own(l.qp, err) != nil {
+	l.qp, err = s.pd.CreateQP(config)
+	if s.own(l.qp, err) != nil {
 		return err
 	}
-	if l.target = l.qp; domain != nil {
-		if l.target, err = domain.CreateQP(); s.own(l.target, err) != nil {
+	l.target = l.qp
+	if domain != nil {
+		l.target, err = domain.CreateQP()
+		if s.own(l.target, err) != nil {
 			return err
 		}
 	}

@@ -68,7 +68,8 @@ func (s *stage) result(tallies [2]tally) (Result, error) {
 	case s.latency():
 		r.Latency = tallies[client].RoundTrips
 	default:
-		if r.Bandwidth = s.bandwidth(tallies); r.Lost == r.Iterations {
+		r.Bandwidth = s.bandwidth(tallies)
+		if r.Lost == r.Iterations {
 			return r, fmt.Errorf("all %d messages were lost; look for drops with rxe stats at both ends", r.Lost)
 		}
 	}

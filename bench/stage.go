@@ -146,17 +146,20 @@ func (s *stage) open() (err error) {
 	if depth > s.info.MaxCQDepth {
 		return fmt.Errorf("%d QPs of these depths need a CQ of %d entries and the limit is %d; lower -t and -r", s.QPs, depth, s.info.MaxCQDepth)
 	}
-	if s.pd, err = s.dev.AllocPD(); s.own(s.pd, err) != nil {
+	s.pd, err = s.dev.AllocPD()
+	if s.own(s.pd, err) != nil {
 		return err
 	}
-	if s.cq, err = s.dev.CreateCQ(depth); s.own(s.cq, err) != nil {
+	s.cq, err = s.dev.CreateCQ(depth)
+	if s.own(s.cq, err) != nil {
 		return err
 	}
 	if err := s.allocate(); err != nil {
 		return err
 	}
 	config := verbs.QPConfig{SendCQ: s.cq, SendDepth: sendDepth, RecvDepth: recvDepth}
-	if s.inline = s.size <= s.Inline && !s.fetches(); s.inline {
+	s.inline = s.size <= s.Inline && !s.fetches()
+	if s.inline {
 		config.MaxInline = s.size
 	}
 	if err := s.createLanes(config); err != nil {

@@ -22,7 +22,8 @@ func (s *stage) personalize(r *verbs.SendWR, lane int, n uint64) {
 	switch {
 	case s.atomic():
 		before, after := label{s.role.other(), lane, n}.atomicWords()
-		if r.Compare, r.Operand = before, after; r.Op == verbs.OpFetchAdd {
+		r.Compare, r.Operand = before, after
+		if r.Op == verbs.OpFetchAdd {
 			r.Operand -= before
 		}
 	case r.Op == verbs.OpWrite && s.latency():

@@ -26,7 +26,8 @@ func toNetworks(prefixes []netip.Prefix) (map[network]bool, error) {
 	}
 	entries := make(map[network]bool, len(prefixes))
 	for i, p := range prefixes {
-		if p = p.Masked(); !p.IsValid() {
+		p = p.Masked()
+		if !p.IsValid() {
 			return nil, fmt.Errorf("%w: source network %d is not valid; give an address and a prefix length", unix.EINVAL, i+1)
 		}
 		if p.Addr().Is4In6() { // As a GID is written.

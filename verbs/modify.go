@@ -148,7 +148,8 @@ func (qp *QP) Query() (QPAttr, error) {
 	if p := r.Path; p.Dest.Addr().IsValid() {
 		a.Path = Path{Dest: p.Dest.Addr(), HopLimit: p.HopLimit, TrafficClass: p.TrafficClass, Priority: p.ServiceLevel, FlowLabel: p.FlowLabel}
 		var info DeviceInfo
-		if info, err = qp.dev.Query(); int(p.SourceIndex) < len(info.GIDs) {
+		info, err = qp.dev.Query()
+		if int(p.SourceIndex) < len(info.GIDs) {
 			a.Path.Source = info.GIDs[p.SourceIndex]
 		}
 		if zone := qp.zone.Load(); zone != nil {

@@ -89,7 +89,8 @@ func (r *ref) destroy(operation string) error {
 // If that memory has not arrived or cannot be mapped, it destroys the new object.
 func (d *Device) mapQueue(h abi.Handle, fds []int, size int, callErr error) (mapping []byte, err error) {
 	defer abi.CloseAll(fds...)
-	if err = callErr; len(fds) > 0 {
+	err = callErr
+	if len(fds) > 0 {
 		mapping, err = abi.Map(fds[0], size)
 	}
 	if err != nil && h != 0 {

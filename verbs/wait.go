@@ -20,7 +20,8 @@ func (cq *CQ) Wait(ctx context.Context, into []Completion) (int, error) {
 		return n, err
 	}
 	for start := time.Now(); time.Since(start) < spinTime; {
-		if n, err = cq.Poll(into); n > 0 || err != nil {
+		n, err = cq.Poll(into)
+		if n > 0 || err != nil {
 			return n, err
 		}
 	}

@@ -56,7 +56,8 @@ func (f *fillRing) give(chunk uint64) {
 
 // restore makes all chunks circulate, in an order that keeps the parts of a frame neighbours.
 func (f *fillRing) restore() {
-	if f.received = 0; len(f.parked) == 0 {
+	f.received = 0
+	if len(f.parked) == 0 {
 		return
 	}
 	slices.Sort(f.parked)

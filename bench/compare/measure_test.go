@@ -16,7 +16,8 @@ import (
 func scripted(values ...float64) probe {
 	return func(*rig) (reading, error) {
 		value := values[0]
-		if values = values[1:]; value < 0 {
+		values = values[1:]
+		if value < 0 {
 			return nil, errors.New("it broke")
 		}
 		return reading{gbps: value}, nil

@@ -13,7 +13,8 @@ const ipHeaderSize = 36
 // putAddresses writes into a request whom it is from and for, and after that the client's data.
 func (m *message) putAddresses(space abi.CMSpace, from, to netip.AddrPort, data []byte) {
 	m.service = uint64(space)<<16 | uint64(to.Port())
-	if m.data[1] = 6 << 4; to.Addr().Is4() {
+	m.data[1] = 6 << 4
+	if to.Addr().Is4() {
 		m.data[1] = 4 << 4
 	}
 	binary.BigEndian.PutUint16(m.data[2:], from.Port())

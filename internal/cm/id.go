@@ -153,7 +153,8 @@ func (id *ID) Info() abi.CMInfo {
 		Local: abi.CMAddressOf(id.local), Remote: abi.CMAddressOf(id.remote),
 		MTU: id.mtu, Space: id.space, Type: id.typ, ACKTimeout: uint8(id.ackTimeout),
 	}
-	if info.Path.TrafficClass = id.trafficClass; id.path.Remote.IsValid() {
+	info.Path.TrafficClass = id.trafficClass
+	if id.path.Remote.IsValid() {
 		info.Path.Dest, info.Path.FlowLabel = abi.GIDOf(id.path.Remote), id.flowLabel
 		info.Path.HopLimit, info.Path.ServiceLevel = hopLimit, id.serviceLevel
 	}

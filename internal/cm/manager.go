@@ -119,7 +119,8 @@ func (m *Manager) forget(id *ID) {
 	}
 	id.releaseQP()
 	id.stopTimer()
-	if id.last = nil; id.closed {
+	id.last = nil
+	if id.closed {
 		m.orphans--
 	}
 }

@@ -254,7 +254,8 @@ func (e *end) expect(want ...abi.CMEventType) (last abi.CMEvent) {
 	for _, last = range e.events {
 		got = append(got, last.Type)
 	}
-	if e.events = nil; !slices.Equal(got, want) {
+	e.events = nil
+	if !slices.Equal(got, want) {
 		e.host.net.t.Fatalf("got the events %v, want %v", got, want)
 	}
 	return last

@@ -30,7 +30,8 @@ func (id *ID) Bind(address netip.AddrPort) error {
 	case !ip.IsUnspecified() && !ip.IsLoopback() && !m.host.IsLocal(ip):
 		return abi.Refuse(syscall.EADDRNOTAVAIL, "%v is not an address of the device; pick one that rxe devices lists", ip)
 	case p.number == 0:
-		if p.number = m.freePort(id.space); p.number == 0 {
+		p.number = m.freePort(id.space)
+		if p.number == 0 {
 			return abi.Refuse(syscall.EADDRNOTAVAIL, "all %d ephemeral ports are taken; close some connections", ephemeralPorts)
 		}
 	default:
@@ -76,7 +77,8 @@ func (id *ID) unbind() {
 		return
 	}
 	ports, p := id.manager.ports, id.port()
-	if ports[p] = slices.DeleteFunc(ports[p], func(other *ID) bool { return other == id }); len(ports[p]) == 0 {
+	ports[p] = slices.DeleteFunc(ports[p], func(other *ID) bool { return other == id })
+	if len(ports[p]) == 0 {
 		delete(ports, p)
 	}
 	id.bound = false

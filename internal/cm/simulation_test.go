@@ -86,7 +86,8 @@ func (s *simulation) run() {
 		for _, d := range s.queue {
 			s.launch(d)
 		}
-		if s.queue = nil; len(s.agenda) > 0 && s.agenda[0].at < s.deadline() {
+		s.queue = nil
+		if len(s.agenda) > 0 && s.agenda[0].at < s.deadline() {
 			next := s.agenda[0]
 			s.now, s.agenda = next.at, s.agenda[1:]
 			next.do()

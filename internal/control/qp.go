@@ -59,10 +59,12 @@ func (s *session) useQueues(q *qp, r abi.QPRequest, spec *nic.QPSpec) (err error
 	if spec.Domain, err = s.usePD(&q.header, r.PD); err != nil {
 		return err
 	}
-	if spec.Queues.SendCQ, err = s.useCQ(&q.header, r.SendCQ, "send CQ"); err != nil || r.Type == ib.XRCInitiator {
+	spec.Queues.SendCQ, err = s.useCQ(&q.header, r.SendCQ, "send CQ")
+	if err != nil || r.Type == ib.XRCInitiator {
 		return err
 	}
-	if spec.Queues.RecvCQ, err = s.useCQ(&q.header, r.RecvCQ, "receive CQ"); err != nil || r.SRQ == 0 {
+	spec.Queues.RecvCQ, err = s.useCQ(&q.header, r.RecvCQ, "receive CQ")
+	if err != nil || r.SRQ == 0 {
 		return err
 	}
 	shared, err := lookup[*srq](s, r.SRQ, "SRQ")

@@ -11,7 +11,8 @@ import (
 
 // CheckGroup returns the plain form of a multicast group, and refuses any other address.
 func CheckGroup(group netip.Addr) (netip.Addr, error) {
-	if group = group.Unmap().WithZone(""); !group.IsMulticast() {
+	group = group.Unmap().WithZone("")
+	if !group.IsMulticast() {
 		return group, fmt.Errorf("join %v: %w: not a multicast group; use 224.0.0.0/4 or ff00::/8", group, unix.EINVAL)
 	}
 	return group, nil

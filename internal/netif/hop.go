@@ -144,7 +144,8 @@ func (h *hop) challenge() error {
 		return err
 	}
 	time.Sleep(probePatience)
-	if e, err = h.host.entry(via); err != nil || e.state != unix.NUD_PROBE {
+	e, err = h.host.entry(via)
+	if err != nil || e.state != unix.NUD_PROBE {
 		return err
 	}
 	return h.host.forget(via)

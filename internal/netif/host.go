@@ -84,7 +84,8 @@ func (h *Host) Close() error {
 // will do: the events of those changes lead to another listing.
 func dump[T any](list func() ([]T, error)) (items []T, err error) {
 	for range 5 {
-		if items, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+		items, err = list()
+		if !errors.Is(err, netlink.ErrDumpInterrupted) {
 			return items, err
 		}
 	}

@@ -50,7 +50,8 @@ func (c *Client) NewQP(spec QPSpec, h abi.Handle) (q *QP, err error) {
 	q = &QP{dev: d, typ: spec.Type, xrcd: spec.XRCD}
 	if spec.Type != ib.XRCTarget {
 		var ok bool
-		if q.doorbell, ok = c.numbers.get(abi.MaxQPs); !ok {
+		q.doorbell, ok = c.numbers.get(abi.MaxQPs)
+		if !ok {
 			return nil, abi.Refuse(unix.ENOMEM, "this connection has %d QPs; destroy some, or open the device again", abi.MaxQPs)
 		}
 	}

@@ -99,7 +99,8 @@ func TestOpcodesHaveTheSpecifiedLayout(t *testing.T) {
 			if want := fmt.Sprintf("%02xf08123"+"00010203"+"80040506"+"%saa000000", uint8(o), headers); hex.EncodeToString(b) != want {
 				t.Errorf("%v:\n got %x\nwant %s", o, b, want)
 			}
-			if p = (wire.Packet{}); !p.Decode(b) || string(encode(&p)) != string(b) {
+			p = (wire.Packet{})
+			if !p.Decode(b) || string(encode(&p)) != string(b) {
 				t.Errorf("%v: %x is decoded as %+v", o, b, p)
 			}
 		}

@@ -89,13 +89,15 @@ func (h *host) boot() (err error) {
 }
 
 func (h *host) setFaults(f abi.Faults) {
-	if h.faults = f; h.server != nil {
+	h.faults = f
+	if h.server != nil {
 		h.device.SetFaults(f)
 	}
 }
 
 func (h *host) moveTo(s fabric.Side) {
-	if h.side = s; h.server != nil {
+	h.side = s
+	if h.server != nil {
 		h.link.MoveTo(s)
 	}
 }

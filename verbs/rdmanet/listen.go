@@ -116,7 +116,8 @@ func (l *listener) run(b *binding, address netip.AddrPort) error {
 			case <-time.After(rebindInterval):
 			}
 			// A daemon that is starting may lack its socket's rights, or its addresses.
-			if b, err = l.bind(address); errors.Is(err, syscall.EADDRINUSE) {
+			b, err = l.bind(address)
+			if errors.Is(err, syscall.EADDRINUSE) {
 				return err
 			}
 		}

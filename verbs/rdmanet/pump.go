@@ -46,10 +46,12 @@ func (s *session) pump(ctx context.Context) {
 		}
 
 		away, idle := giveWay()
-		if polling = backlog || !idle && time.Since(active) < pollTime; !polling {
+		polling = backlog || !idle && time.Since(active) < pollTime
+		if !polling {
 			s.stopPolling()
 		}
-		if wakes = min(wakes, maxWakes) + int(away/wakeInterval); idle || !polling {
+		wakes = min(wakes, maxWakes) + int(away/wakeInterval)
+		if idle || !polling {
 			wakes = max(wakes, maxWakes)
 		}
 	}

@@ -135,7 +135,8 @@ func (d duo) messageToThem(t *testing.T, kind messageKind, size int, seed uint32
 		want.ByteLen = 0
 	}
 	got := d.theirs.Next(t)
-	if got.SrcQP = 0; got != want { // The source is defined only for UD.
+	got.SrcQP = 0
+	if got != want { // The source is defined only for UD.
 		t.Fatalf("\ngot  %+v\nwant %+v", got, want)
 	}
 	d.theirs.Expect(t, 0, data)

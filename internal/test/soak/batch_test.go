@@ -177,7 +177,8 @@ func (e *end) expect(ctx context.Context, completions []verbs.Completion) error 
 		if _, err := e.cq.Wait(ctx, got[:]); err != nil {
 			return fmt.Errorf("wait for %+v: %w", want, err)
 		}
-		if want.QPN, want.Time, want.SrcQP = e.qp.QPN(), got[0].Time, got[0].SrcQP; got[0] != want {
+		want.QPN, want.Time, want.SrcQP = e.qp.QPN(), got[0].Time, got[0].SrcQP
+		if got[0] != want {
 			return fmt.Errorf("got %+v, want %+v", got[0], want)
 		}
 	}

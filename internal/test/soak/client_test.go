@@ -140,7 +140,8 @@ func newEnd(random *rand.Rand, dev *verbs.Device) (*end, error) {
 		e.objects = append(e.objects, config.SRQ)
 	}
 	e.qp, err = pd.CreateQP(config)
-	if e.objects, e.postRecv = append(e.objects, e.qp), e.qp.PostRecv; e.shared {
+	e.objects, e.postRecv = append(e.objects, e.qp), e.qp.PostRecv
+	if e.shared {
 		e.postRecv = config.SRQ.PostRecv
 	}
 	return e, err

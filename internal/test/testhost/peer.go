@@ -167,7 +167,8 @@ func (p *Peer) Complete(t testing.TB, n int) []Completion {
 	t.Helper()
 	completions := make([]Completion, n)
 	for i := range completions {
-		if completions[i] = p.Next(t); completions[i].Status != WCSuccess {
+		completions[i] = p.Next(t)
+		if completions[i].Status != WCSuccess {
 			t.Fatalf("the peer's completion %d of %d failed: %+v", i+1, n, completions[i])
 		}
 	}

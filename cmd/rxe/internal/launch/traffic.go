@@ -25,7 +25,8 @@ func superviseWithTraffic(command, env []string, line *os.File, socket string) (
 	if status != 0 || err != nil {
 		return status, err
 	}
-	switch tally, err = abi.ReadTally.Do(conn, abi.Empty{}); {
+	tally, err = abi.ReadTally.Do(conn, abi.Empty{})
+	switch {
 	case err != nil:
 		return StatusFailed, fmt.Errorf("count the command's packets: %w", err)
 	case tally.SentPackets == 0:

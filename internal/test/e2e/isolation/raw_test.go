@@ -125,7 +125,8 @@ func (c *raw) qp(typ ib.QPType, cq *rawCQ, depth uint32) *rawQP {
 		Type: typ, PD: c.pd, SendCQ: cq.handle, RecvCQ: cq.handle, SendDepth: depth, RecvDepth: depth, SendSGE: 1, RecvSGE: 1, SignalAll: true,
 	})
 	q := &rawQP{QPReply: reply, owner: c, typ: typ, cq: cq, memory: c.mapped(fds[0], max(reply.Send.End(), reply.Recv.End()))}
-	if q.send = reply.Send.In(q.memory); reply.Recv.Slots != 0 {
+	q.send = reply.Send.In(q.memory)
+	if reply.Recv.Slots != 0 {
 		q.recv = reply.Recv.In(q.memory)
 	}
 	mask := ib.AttrAccess

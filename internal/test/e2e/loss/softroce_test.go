@@ -185,7 +185,8 @@ func (d *duo) weRequest(t *testing.T, batches []batch) {
 		for i := range b.count {
 			offset := b.offset + i*b.size
 			r := verbs.SendWR{ID: uint64(len(requests)), Op: b.op, SGEs: d.ours.Range(offset, b.size), Operand: 1}
-			if r.Remote = (verbs.Remote{Addr: d.theirs.Addr, Key: verbs.Key(d.theirs.RKey)}); b.op != verbs.OpFetchAdd {
+			r.Remote = (verbs.Remote{Addr: d.theirs.Addr, Key: verbs.Key(d.theirs.RKey)})
+			if b.op != verbs.OpFetchAdd {
 				r.Remote.Addr += uint64(offset)
 			}
 			requests = append(requests, r)
