@@ -9,10 +9,11 @@ import (
 )
 
 // perftest returns a run of each of its programs, with more flags.
+// perftest prints "inf" for a time if it was preempted while it measured its clock.
 func perftest(flags string) (pairs []pair) {
 	for _, op := range []string{"send", "write", "read", "atomic"} {
 		for _, kind := range []string{"bw", "lat"} {
-			pairs = append(pairs, symmetric("ib_"+op+"_"+kind+" -F -n 50"+flags, `(?m)^ \d+ +50 +\d`))
+			pairs = append(pairs, symmetric("ib_"+op+"_"+kind+" -F -n 50"+flags, `(?m)^ \d+ +50 +(\d|inf)`))
 		}
 	}
 	return pairs
