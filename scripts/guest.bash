@@ -79,12 +79,8 @@ common_option() {
   esac
 }
 
-# boot IMAGE COMMAND
-boot() {
-  echo "$2" >>"$work/job"
-  export_folder usr /usr ,readonly=on
-  export_folder etc /etc ,readonly=on
-  export_folder job "$work"
+# emulate IMAGE
+emulate() {
   # setpriv ties each process to its parent, so that even SIGKILL leaves no guest running.
   setpriv --pdeathsig KILL timeout --foreground "$limit" setpriv --pdeathsig KILL \
     "${emulator[@]}" -accel tcg -cpu max -smp "$cpus" -m 2G -nodefaults -display none -no-reboot \
@@ -94,5 +90,19 @@ boot() {
   guest=$!
   wait "$guest" || exit
   guest=''
+}
+
+# boot IMAGE COMMAND
+boot() {
+  in_guest touch /job/started
+  echo "$2" >>"$work/job"
+  export_folder usr /usr ,readonly=on
+  export_folder etc /etc ,readonly=on
+  export_folder job "$work"
+  # A kernel that patches its code while it boots now and then panics, if QEMU emulates two CPUs at once.
+  for _ in 1 2 3; do
+    emulate "$1"
+    [[ ! -e $work/started && ! -e $work/status ]] || break
+  done
   exit "$(cat "$work/status" 2>/dev/null || echo 125)"
 }

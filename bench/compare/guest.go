@@ -92,10 +92,6 @@ func quote(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\'
 func (g *guest) run(ctx context.Context, script string) (string, error) {
 	if g.vm == nil && g.broken == nil {
 		g.broken = g.boot(ctx)
-		if g.broken != nil && ctx.Err() == nil { // With two emulated CPUs, the kernel now and then panics while it boots.
-			g.stop()
-			g.broken = g.boot(ctx)
-		}
 	}
 	if g.broken != nil {
 		return "", g.broken
