@@ -41,6 +41,7 @@ type recovery struct {
 	repairLeft    seq  // How many of those have not left yet.
 	repairedTo    seq  // The end of what the repair has sent.
 	recoveryPoint seq  // The end of what had been sent when the repair began.
+	resentWholeTo seq  // The end of the last repair that resent a whole flight.
 	discards      bool // The peer discarded in the last episode, so new packets wait for this one.
 
 	probeAt Time
@@ -158,12 +159,17 @@ func (r *requester) repairLoss(now Time, run, horizon seq) {
 	if !r.early.empty() {
 		burst = r.early.first.seq - r.unacked
 	}
+	if r.unacked < r.resentWholeTo {
+		// Resending it all hides how much was lost, but chance seldom takes the same packet twice.
+		burst = max(burst, congestedBurst)
+	}
 	c.lost(r.unacked, burst, r.next)
 	c.backoff = 0 // The silence before any probe was a loss, and not a slow peer.
 	sameFlight := r.episode != noEpisode && r.unacked < r.recoveryPoint
 	doubtful, apart := horizon-r.unacked, r.unacked-r.repairedTo+1
 	if sameFlight && c.onLongPath() && min(doubtful, c.bandwidthDelay()) > maxHoles*apart {
 		run = max(run, min(doubtful, c.window))
+		r.resentWholeTo = r.unacked + run
 	}
 	r.repair(repairing, run)
 }

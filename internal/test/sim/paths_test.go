@@ -127,6 +127,30 @@ func TestBulkSendersShareAFastPortWithoutECN(t *testing.T) {
 	}
 }
 
+// A sender that starts into a full queue takes it for a long path, where it resends whole windows.
+func TestBulkLateSendersDoNotFillAPortWithResends(t *testing.T) {
+	skipUnderRace(t)
+	for _, rtt := range []time.Duration{short, 600 * time.Microsecond, 2 * time.Millisecond} {
+		for _, mtu := range []ib.MTU{1024, 4096} {
+			for _, apart := range []time.Duration{0, time.Millisecond, 3 * time.Millisecond, 20 * time.Millisecond} {
+				p := path{500e6, rtt, 256 << 10, false}
+				t.Run(fmt.Sprint(p, "/", mtu, "/starting ", apart, " apart"), func(t *testing.T) {
+					t.Parallel()
+					n := sim.New(goodputSeed)
+					sink := p.addSink(n)
+					var flows []flow
+					for range 4 {
+						flows = append(flows, moveData(t, p.addSource(n), sink, ib.OpWrite, 64<<10, withMTU(mtu)))
+						n.Run(apart)
+					}
+					share, _ := measure(n, flows, p.rate, time.Second)
+					expectShare(t, share, 0.9, sink, flows[len(flows)-1])
+				})
+			}
+		}
+	}
+}
+
 // goBackN takes Config.Recovery from a host's new QPs. They then ask for any READ at once, and go back N.
 func goBackN(n *sim.Network, host *sim.Host) {
 	n.Configure = func(h *sim.Host, c *transport.Config) {
