@@ -62,13 +62,13 @@ func (q quantity) ratios(r record) []float64 {
 	return ratios
 }
 
-// text returns a ratio for people. One is within noise of 1 if a fifth of the rounds fall on each side.
+// text returns a ratio for people. One is within noise of 1 if over a fifth of the rounds fall on each side.
 func (q quantity) text(r record) string {
 	ratios := slices.Sorted(slices.Values(q.ratios(r)))
 	switch n := len(ratios); {
 	case n == 0:
 		return ""
-	case n > 1 && ratios[(n-1)/5] <= 1 && ratios[n-1-(n-1)/5] >= 1:
+	case n > 1 && ratios[n/5] <= 1 && ratios[n-1-n/5] >= 1:
 		return "level, within noise"
 	}
 	return digits(median(ratios))

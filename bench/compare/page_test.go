@@ -108,9 +108,13 @@ func TestTheManualHasEveryMarker(t *testing.T) {
 
 func TestARatioWithinNoiseOfOneIsNoNumber(t *testing.T) {
 	q := ratio(key{Peer: "a"}, key{Peer: "b"}, gbps)
-	for want, samples := range map[string][]float64{"level, within noise": {0.9, 1.17, 1.3}, "1.17": {1.1, 1.17, 1.3}} {
+	for want, samples := range map[string][]float64{
+		"level, within noise": {0.8, 0.9, 1.17, 1.2, 1.3},
+		"1.17":                {1.1, 1.1, 1.17, 1.2, 1.3},
+		"0.750":               {0.7, 0.7, 0.75, 0.8, 1.3}, // one stray round
+	} {
 		r := record{Figures: []figure{
-			{key: q.subject, Samples: map[metric][]float64{gbps: samples}}, {key: q.reference, Samples: map[metric][]float64{gbps: {1, 1, 1}}},
+			{key: q.subject, Samples: map[metric][]float64{gbps: samples}}, {key: q.reference, Samples: map[metric][]float64{gbps: {1, 1, 1, 1, 1}}},
 		}}
 		if got := q.text(r); got != want {
 			t.Errorf("%v gave %q, want %q", samples, got, want)
