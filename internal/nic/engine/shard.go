@@ -85,6 +85,7 @@ type Progress struct {
 // Pass does a bounded amount of each kind of work.
 func (s *Shard) Pass(now transport.Time) (p Progress) {
 	s.now = now
+	sent := s.sendFirst()
 	received := s.receive()
 	if received > 0 {
 		p.Completed, p.Placed = s.batch.Publish(now), s.config.Copier.TakePlaced()
@@ -93,12 +94,24 @@ func (s *Shard) Pass(now transport.Time) (p Progress) {
 	s.fireTimers(transport.Time(s.catchUp.Horizon(time.Duration(now), received, received >= shortestFullBatch)))
 	s.releaseDueACKs()
 	s.budget.Admit()
-	sent := s.transmit()
+	sent += s.transmit()
 	s.budget.Admit()
+	s.tx.quiet = sent == 0 && !s.hasOutput()
 	p.Completed = s.batch.Publish(now) || p.Completed
 	p.Worked, p.More = received+sent > 0, !s.tx.ready.empty()
 	p.Streamed = sent >= budget.Turn
 	return p
+}
+
+// sendFirst sends what has been posted to a quiet shard. That is often a reply which someone waits for,
+// and what has arrived meanwhile, such as the ACK behind the request, can be handled while it travels.
+func (s *Shard) sendFirst() (sent int) {
+	if !s.tx.quiet || !s.clients.rung() {
+		return 0
+	}
+	s.readDoorbells()
+	s.releaseDueACKs()
+	return s.transmit()
 }
 
 // Control runs f, which may change QPs, between two passes. The completions and events that f causes

@@ -22,6 +22,7 @@ type transmitter struct {
 	delayedACKs []*QP
 	backlog     bool // The port has trains that it could not send yet.
 	stalled     bool // The last pass had packets to send and no room for any.
+	quiet       bool // The last pass sent nothing, and left nothing to send.
 
 	run     [link.MaxTrain]wire.Packet
 	staging [link.MaxTrain * transport.MaxPacket]byte // For the payloads that memory does not lend.
