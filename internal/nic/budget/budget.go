@@ -10,6 +10,7 @@
 //
 //   - [Flow.BeginTurn] and [Flow.EndTurn] around each turn of a QP,
 //   - [Flow.Received] after packets for a QP, and [Flow.Update] after its timers or any other change,
+//   - [Budget.Drained] whenever it has read all that has arrived,
 //   - [Budget.Admit] in every pass, after anything that may have made room.
 package budget
 
@@ -76,6 +77,9 @@ func (b *Budget[C]) SetDepth(packets int) {
 	b.ring.depth = packets
 }
 
+// Drained says that the worker's own ring is empty at a reading of the clock of [Flow.Received].
+func (b *Budget[C]) Drained(now time.Duration) { b.ring.drainedAt = now }
+
 // Join makes f the flow of a client's QP to a host, in place of what it was. Admit calls ready when
 // the QP has waited for room and should now have a turn.
 func (b *Budget[C]) Join(f *Flow, qp QP, client C, to netip.Addr, ready func()) {
@@ -117,6 +121,8 @@ type ring struct {
 	used    int        // The sum of the hosts' queued packets.
 	busy    bool       // It is counted among the device's busy workers.
 	waiting list[host] // The hosts that QPs wait for.
+
+	drainedAt time.Duration
 }
 
 // usable returns the worker's part of a ring. Busy workers divide it, since all may be sending to

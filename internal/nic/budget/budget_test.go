@@ -66,6 +66,7 @@ type network struct {
 	now          time.Duration
 	hosts        []*fakeHost
 	ready        []*fakeQP
+	behind       bool     // The delay of answers is spent in the worker's own ring.
 	silent, naks []packet // Each in the order of its timers.
 }
 
@@ -165,6 +166,9 @@ func (n *network) step() {
 		p.qp.Update()
 		n.wake(p.qp)
 	})
+	if !n.behind {
+		n.budget.Drained(n.now)
+	}
 	n.budget.Admit()
 	for sent := 0; sent < sendRate && len(n.ready) > 0; {
 		q := n.ready[0]
@@ -323,6 +327,20 @@ func TestLongPathIsFilledAndItsRingIsNot(t *testing.T) {
 		if most := h.rate * int(10*c.delay/tick); after-before < most*9/10 || h.deepest > c.depth {
 			t.Errorf("%+v: %d of %d packets arrived, and the ring held up to %d", c, after-before, most, h.deepest)
 		}
+	}
+}
+
+func TestWaitInOurOwnRingIsNoLongPath(t *testing.T) {
+	const depth = 1024
+	n := newNetwork(depth)
+	n.behind = true
+	var qps []*fakeQP
+	for range 8 {
+		qps = append(qps, n.addQPs(4, "a", n.addHost(1, 5*time.Millisecond), answered, endless)...)
+	}
+	n.run(100 * time.Millisecond)
+	if _, flying := total(qps); flying > depth {
+		t.Errorf("%d packets are in flight towards a ring of %d", flying, depth)
 	}
 }
 

@@ -63,7 +63,7 @@ func (f *Flow) Received(now time.Duration) {
 	if (delivered > 0 || f.stalled) && !f.qp.Stalled() {
 		f.heardAt = t.stalls
 		f.moveTo(&t.live)
-		t.host.path.deliver(now, max(delivered, 0), t.host.live.used, f.qp)
+		t.host.path.deliver(now, t.host.ring.drainedAt, max(delivered, 0), t.host.live.used, f.qp)
 	}
 	f.Update()
 }

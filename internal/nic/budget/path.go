@@ -20,10 +20,12 @@ type path struct {
 	delivered int
 	peak      int  // The most that was in flight.
 	limited   bool // A QP has waited for room in this round.
+	behind    bool // An answer in this round may have spent half of the round trip in our own ring.
 }
 
 // deliver counts packets that a QP has had an answer to, out of all that were in flight to the host.
-func (p *path) deliver(now time.Duration, packets, inFlight int, qp QP) {
+// The answer may have waited in our own ring since drainedAt.
+func (p *path) deliver(now, drainedAt time.Duration, packets, inFlight int, qp QP) {
 	least, smoothed := qp.RoundTrip()
 	if least == 0 {
 		return
@@ -39,6 +41,7 @@ func (p *path) deliver(now time.Duration, packets, inFlight int, qp QP) {
 		return
 	}
 	p.delivered, p.peak = p.delivered+packets, max(p.peak, inFlight)
+	p.behind = p.behind || now-drainedAt > p.least/2
 	if elapsed < p.least {
 		return
 	}
@@ -46,13 +49,15 @@ func (p *path) deliver(now time.Duration, packets, inFlight int, qp QP) {
 	rate := min(float64(p.delivered)/float64(elapsed), float64(p.peak)/float64(smoothed))
 	product := int(rate * float64(p.least-hostTime))
 	switch {
+	case p.behind && product >= p.product:
+		// The worker itself is the bottleneck, and more packets would only fill its ring.
 	case !p.limited:
 		p.product = max(p.product, product)
-	case smoothed < p.least+p.least/8:
+	case smoothed < p.least+p.least/8 && !p.behind:
 		// There is no queue, so the budget itself has set the rate. The true product may be larger.
 		p.product = product + product/4
 	default:
 		p.product = product
 	}
-	p.start, p.delivered, p.peak, p.limited = now, 0, 0, false
+	p.start, p.delivered, p.peak, p.limited, p.behind = now, 0, 0, false, false
 }

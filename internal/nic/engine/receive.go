@@ -27,6 +27,7 @@ func (s *Shard) receive() int {
 	n := s.config.Port.Receive(s.now, s.rx.deliver)
 	if n < shortestFullBatch {
 		s.rx.drainedAt = s.now
+		s.budget.Drained(time.Duration(s.now))
 	}
 	return n
 }
