@@ -222,3 +222,37 @@ func TestALostDeviceMayBeForgotten(t *testing.T) {
 		<-collected
 	}
 }
+
+// The device destroys an object a moment before this process learns of it.
+func TestACallThatLosesToCloseSaysClosed(t *testing.T) {
+	dev := rig.Loopback(t, 1).Open(t)
+	pd, shared := rig.Must(dev.AllocPD())(t), rig.Must(dev.CreateCQ(1))(t)
+	for range 200 {
+		cq, srq := rig.Must(dev.CreateCQ(1))(t), rig.Must(pd.CreateSRQ(verbs.SRQConfig{}))(t)
+		qp, mr := rig.Must(pd.CreateQP(verbs.QPConfig{SendCQ: shared}))(t), rig.Must(pd.AllocMR(1, 0))(t)
+		for object, calls := range map[io.Closer][]func() error{
+			cq:  {func() error { return cq.Resize(8) }},
+			srq: {func() error { return srq.Resize(8) }, func() error { return srq.Arm(1) }},
+			qp:  {func() error { return rig.Err(qp.Query()) }},
+			mr:  {func() error { return mr.Reregister(pd, 0) }},
+		} {
+			var started, running sync.WaitGroup
+			for _, call := range calls {
+				started.Add(1)
+				running.Go(func() {
+					err := call()
+					started.Done()
+					for err == nil {
+						err = call()
+					}
+					if !errors.Is(err, verbs.ErrClosed) {
+						t.Error(err)
+					}
+				})
+			}
+			started.Wait()
+			rig.Check(t, object.Close())
+			running.Wait()
+		}
+	}
+}

@@ -81,7 +81,7 @@ func (d *Device) newID(t QPType, events int) (*cmID, error) {
 	if err != nil {
 		return nil, err
 	}
-	return adopt(d, reply.Handle, &cmID{ref{d, reply.Handle}, make(chan abi.CMEvent, events), make(chan struct{})})
+	return adopt(d, reply.Handle, &cmID{ref{dev: d, handle: reply.Handle}, make(chan abi.CMEvent, events), make(chan struct{})})
 }
 
 func (id *cmID) hear(message []byte) {

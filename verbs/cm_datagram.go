@@ -44,7 +44,7 @@ func (pd *PD) destinationOf(e *abi.CMEvent) (Destination, error) {
 	if err != nil {
 		return Destination{}, err
 	}
-	ah, err := adopt(d, reply.Handle, &AH{ref{d, reply.Handle}})
+	ah, err := adopt(d, reply.Handle, &AH{ref{dev: d, handle: reply.Handle}})
 	return Destination{ah, e.Params.QPN, e.Params.QKey}, err
 }
 

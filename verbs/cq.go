@@ -47,7 +47,7 @@ type CQ struct {
 // can produce between two polls: one that overflows fails, and its QPs with it.
 func (d *Device) CreateCQ(depth int) (*CQ, error) {
 	reply, fds, err := abi.CreateCQ.Exchange(d.conn, abi.CQRequest{Depth: count(depth)})
-	cq := &CQ{ref: ref{d, reply.Handle}}
+	cq := &CQ{ref: ref{dev: d, handle: reply.Handle}}
 	if cq.mapping, err = d.mapQueue(reply.Handle, fds, reply.Ring.End(), err); err != nil {
 		return nil, d.wrap("create CQ", err)
 	}
@@ -66,7 +66,7 @@ func (cq *CQ) Depth() int {
 func (cq *CQ) Resize(depth int) error {
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
-	return cq.dev.wrap("resize CQ", cq.resize(abi.ResizeCQ, depth, abi.MaxCQDepth, &cq.mapping, &cq.ring))
+	return cq.explain("resize CQ", cq.resize(abi.ResizeCQ, depth, abi.MaxCQDepth, &cq.mapping, &cq.ring))
 }
 
 // Poll moves the oldest completions into the slice and returns their number, which may be 0.

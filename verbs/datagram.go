@@ -27,7 +27,7 @@ func (pd *PD) CreateAH(p Path) (*AH, error) {
 	if err != nil {
 		return nil, d.wrap("create AH", err)
 	}
-	return adopt(d, reply.Handle, &AH{ref{d, reply.Handle}})
+	return adopt(d, reply.Handle, &AH{ref{dev: d, handle: reply.Handle}})
 }
 
 // Close frees the handle. Datagrams that use it must have completed.

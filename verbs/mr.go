@@ -85,7 +85,7 @@ func (pd *PD) register(mr *MR, bytes []byte, access Access, fds ...int) error {
 	if err != nil {
 		return err
 	}
-	mr.ref = ref{pd.dev, reply.Handle}
+	mr.ref = ref{dev: pd.dev, handle: reply.Handle}
 	mr.key.Store(uint32(reply.Key))
 	mr.addr.Store(request.IOVA)
 	return nil

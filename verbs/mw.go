@@ -51,7 +51,7 @@ func (pd *PD) AllocMW(t MWType) (*MW, error) {
 	if err != nil {
 		return nil, pd.dev.wrap("allocate MW", err)
 	}
-	mw := &MW{ref: ref{pd.dev, reply.Handle}}
+	mw := &MW{ref: ref{dev: pd.dev, handle: reply.Handle}}
 	mw.key.Store(uint32(reply.Key))
 	return adopt(pd.dev, reply.Handle, mw)
 }

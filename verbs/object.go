@@ -3,6 +3,7 @@ package verbs
 import (
 	"errors"
 	"math"
+	"sync"
 
 	"github.com/rxed/rxed/internal/abi"
 )
@@ -17,6 +18,11 @@ type object interface {
 type ref struct {
 	dev    *Device
 	handle abi.Handle
+
+	// destroying is held while the device is asked to destroy the object, so that a call which
+	// fails meanwhile can wait to learn why.
+	destroying sync.Mutex
+	destroyed  bool
 }
 
 func (*ref) free() {}
@@ -53,16 +59,25 @@ func (d *Device) find(h abi.Handle) object {
 
 // explain is Device.wrap for a call on the object itself, which may have been closed.
 func (r *ref) explain(operation string, err error) error {
-	if err != nil && r.dev.find(r.handle) == nil {
+	if err != nil && r.isClosed() {
 		err = ErrClosed
 	}
 	return r.dev.wrap(operation, err)
 }
 
+func (r *ref) isClosed() bool {
+	r.destroying.Lock()
+	defer r.destroying.Unlock()
+	return r.destroyed || r.dev.find(r.handle) == nil
+}
+
 // destroy is every object's Close. Closing twice, or after the daemon has gone, is no error.
 func (r *ref) destroy(operation string) error {
 	d := r.dev
+	r.destroying.Lock()
 	_, err := abi.Destroy.Do(d.conn, abi.Object{Handle: r.handle})
+	r.destroyed = r.destroyed || err == nil
+	r.destroying.Unlock()
 	switch {
 	case errors.Is(err, ErrDeviceLost):
 		<-d.gone // Until then, a daemon that is ending the connection may still touch a region.

@@ -11,7 +11,7 @@ func (d *Device) AllocPD() (*PD, error) {
 	if err != nil {
 		return nil, d.wrap("allocate PD", err)
 	}
-	return adopt(d, reply.Handle, &PD{ref{d, reply.Handle}})
+	return adopt(d, reply.Handle, &PD{ref{dev: d, handle: reply.Handle}})
 }
 
 // Close frees the domain.

@@ -72,7 +72,7 @@ func (d *Device) createQP(request abi.QPRequest, c QPConfig) (*QP, error) {
 	reply, fds, err := abi.CreateQP.Exchange(d.conn, request)
 	c.SendDepth, c.RecvDepth = int(reply.Send.Slots), int(reply.Recv.Slots)
 	qp := &QP{
-		ref: ref{d, reply.Handle}, number: reply.QPN, config: c, firstPSN: PSN(rand.Uint32() & ib.Mask24),
+		ref: ref{dev: d, handle: reply.Handle}, number: reply.QPN, config: c, firstPSN: PSN(rand.Uint32() & ib.Mask24),
 		worker: int(reply.Worker), doorbell: reply.Doorbell,
 	}
 	if qp.mapping, err = d.mapQueue(reply.Handle, fds, max(reply.Send.End(), reply.Recv.End()), err); err != nil {

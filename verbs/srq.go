@@ -37,7 +37,7 @@ func (pd *PD) CreateSRQ(c SRQConfig) (*SRQ, error) {
 		request.XRCD, request.CQ = c.XRCD.on(d), c.CQ.on(d)
 	}
 	reply, fds, err := abi.CreateSRQ.Exchange(d.conn, request)
-	srq := &SRQ{ref: ref{d, reply.Handle}, number: reply.Number}
+	srq := &SRQ{ref: ref{dev: d, handle: reply.Handle}, number: reply.Number}
 	if srq.mapping, err = d.mapQueue(reply.Handle, fds, reply.Ring.End(), err); err != nil {
 		return nil, d.wrap("create SRQ", err)
 	}
@@ -81,7 +81,7 @@ func (s *SRQ) Resize(depth int) error {
 	if err == nil {
 		q.head = q.ring.Head.Load()
 	}
-	return s.dev.wrap("resize SRQ", err)
+	return s.explain("resize SRQ", err)
 }
 
 // Close destroys the queue. Its receives make no completions.

@@ -23,7 +23,7 @@ func (d *Device) OpenXRCD(file *os.File) (*XRCD, error) {
 	if err != nil {
 		return nil, d.wrap("open XRC domain", err)
 	}
-	return adopt(d, reply.Handle, &XRCD{ref{d, reply.Handle}})
+	return adopt(d, reply.Handle, &XRCD{ref{dev: d, handle: reply.Handle}})
 }
 
 // CreateQP makes an XRC target in INIT. It has no queues: each request names an SRQ of the domain,
@@ -39,7 +39,7 @@ func (x *XRCD) OpenQP(n QPN) (*QP, error) {
 	if err != nil {
 		return nil, x.dev.wrap("open XRC target", err)
 	}
-	return adopt(x.dev, reply.Handle, &QP{ref: ref{x.dev, reply.Handle}, number: n, config: QPConfig{Type: XRCTarget}})
+	return adopt(x.dev, reply.Handle, &QP{ref: ref{dev: x.dev, handle: reply.Handle}, number: n, config: QPConfig{Type: XRCTarget}})
 }
 
 // Close ends this process's use of the domain.
