@@ -177,19 +177,6 @@ func (w *Worker) pollSet() []unix.PollFd {
 	return fds
 }
 
-// poll sleeps in the kernel. Go's own timers would oversleep by a millisecond.
-func poll(fds []unix.PollFd, deadline transport.Time) {
-	var timeout *unix.Timespec
-	if deadline != transport.Never {
-		left := unix.NsecToTimespec(max(0, int64(deadline.Sub(Now()))))
-		timeout = &left
-	}
-	_, _ = unix.Ppoll(fds, timeout, nil) // Whatever ends the sleep, a pass follows.
-}
-
-// Pause sleeps for less than a millisecond, which time.Sleep cannot.
-func Pause(d time.Duration) { poll(nil, Now().Add(d)) }
-
 // Wake ends the worker's sleep, if it is in one.
 func (w *Worker) Wake() {
 	if w.asleep.Load() && w.asleep.Swap(false) {
