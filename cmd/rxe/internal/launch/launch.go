@@ -52,7 +52,8 @@ func startKeeper(c Config) (*exec.Cmd, *os.File, error) {
 		return nil, nil, err
 	}
 	// The keeper's end keeps its number, so as not to displace a descriptor that the command is to inherit.
-	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	// Neither end blocks, so that Go's poller does the waiting and no thread stays in a system call.
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, nil, fmt.Errorf("make a socket pair: %w; raise the limit on open files", err)
 	}

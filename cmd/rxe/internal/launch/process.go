@@ -91,10 +91,17 @@ func readSignals(line io.Reader) <-chan syscall.Signal {
 	return signals
 }
 
-// reapUntil waits for children until one of them has ended, or until none is left.
+// reapUntil waits for children until one of them has ended, or until none is left. It does not block
+// in wait4, which could stall a private device: see maxOrdinarySleep in package runner.
 func reapUntil(pid int) (status syscall.WaitStatus) {
+	exits := make(chan os.Signal, 1)
+	signal.Notify(exits, unix.SIGCHLD)
+	defer signal.Stop(exits)
 	for {
-		if got, err := syscall.Wait4(-1, &status, 0, nil); got == pid || errors.Is(err, unix.ECHILD) {
+		switch got, err := syscall.Wait4(-1, &status, unix.WNOHANG, nil); {
+		case got == 0:
+			<-exits
+		case got == pid, errors.Is(err, unix.ECHILD):
 			return status
 		}
 	}
