@@ -141,6 +141,42 @@ func TestWindowDoesNotGrowWhileItIsNotTheLimit(t *testing.T) {
 	}
 }
 
+// A worker that loses its CPU after reading the clock finds answers that arrived later than that.
+func TestOneRoundTripThatSeemsShortDoesNotShortenThePath(t *testing.T) {
+	const long, short = time.Millisecond, time.Microsecond
+	s := sendingFour(t)
+	s.Wait(long)
+	s.Inject(ack(3))
+	for i, step := range []struct{ seen, atLeast, atMost time.Duration }{
+		{short, long * 7 / 8, long},
+		{long, long * 7 / 8, long},
+		{short, long * 7 / 8, long},
+		{short, short, short}, // Two that agree are believed.
+	} {
+		s.Post(send(uint64(5+i), "e"))
+		s.Drain()
+		s.Wait(step.seen)
+		s.Inject(ack(ib.PSN(4 + i)))
+		if least, _ := s.RoundTrip(); least < step.atLeast || least > step.atMost {
+			t.Errorf("sample %d: the least round trip is %v, want %v to %v", i, least, step.atLeast, step.atMost)
+		}
+	}
+}
+
+// One reading of the clock may cover both a send and its answer, however long the path is.
+func TestRoundTripOfNoTimeIsNoMeasurement(t *testing.T) {
+	const rtt = time.Millisecond
+	s := sendingFour(t)
+	s.Inject(ack(3))
+	s.Post(send(5, "e"))
+	s.Drain()
+	s.Wait(rtt)
+	s.Inject(ack(4))
+	if least, smoothed := s.RoundTrip(); least != rtt || smoothed != rtt {
+		t.Errorf("round trips of %v and %v, want %v", least, smoothed, rtt)
+	}
+}
+
 func TestRoundTripIsNotTakenFromAProbe(t *testing.T) {
 	const rtt = 5 * time.Millisecond
 	s := sendingFour(t)

@@ -43,8 +43,12 @@ func (t *roundTrips) cancelSample() {
 
 // endSample takes the answer to the timed packet, which acknowledges all before the PSN to.
 func (t *roundTrips) endSample(now Time, to seq) {
-	rtt := max(now.Sub(t.timedAt), 1)
+	rtt := now.Sub(t.timedAt)
 	t.timedAt = Never
+	if rtt <= 0 { // One reading of the clock for both the send and its answer says nothing about the path.
+		t.original = false
+		return
+	}
 	if t.smoothed == 0 || t.original && t.least == 0 {
 		t.smoothed, t.deviation = rtt, rtt/2
 	}
@@ -57,7 +61,13 @@ func (t *roundTrips) endSample(now Time, to seq) {
 		t.least, t.roundFrom = rtt, to
 		t.recent = [recentRounds]round{{rtt: rtt}, {rtt: rtt}, {rtt: rtt}}
 	}
-	t.least = min(t.least, rtt)
+	// A sample comes out short if the caller lost its CPU after reading the clock. A long path must not
+	// pass for a short one because of that, so there a steep fall takes two samples.
+	believed := rtt
+	if previous := t.recent[0].rtt; t.least >= longPath {
+		believed = max(rtt, previous-previous/8)
+	}
+	t.least = min(t.least, believed)
 	copy(t.recent[1:], t.recent[:])
 	t.recent[0] = round{rtt, float64(to-t.roundFrom) / float64(max(now.Sub(t.roundAt), rtt))}
 	t.roundFrom, t.roundAt = to, now
