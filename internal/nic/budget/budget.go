@@ -10,7 +10,7 @@
 //
 //   - [Flow.BeginTurn] and [Flow.EndTurn] around each turn of a QP,
 //   - [Flow.Received] after packets for a QP, and [Flow.Update] after its timers or any other change,
-//   - [Budget.Drained] whenever it has read all that has arrived,
+//   - [Budget.Drained] before it receives, unless the last batch has left a backlog,
 //   - [Budget.Admit] in every pass, after anything that may have made room.
 package budget
 
@@ -77,7 +77,7 @@ func (b *Budget[C]) SetDepth(packets int) {
 	b.ring.depth = packets
 }
 
-// Drained says that the worker's own ring is empty at a reading of the clock of [Flow.Received].
+// Drained says that the worker's own ring has no backlog at a reading of the clock of [Flow.Received].
 func (b *Budget[C]) Drained(now time.Duration) { b.ring.drainedAt = now }
 
 // Join makes f the flow of a client's QP to a host, in place of what it was. Admit calls ready when

@@ -16,7 +16,8 @@ type receiver struct {
 	deliver   func(*link.Train) // Made once, since making a closure allocates.
 	last      *QP               // The last that a train was for.
 	drainedAt transport.Time
-	heldBytes int // For paused clients.
+	backlog   bool // The last batch was full.
+	heldBytes int  // For paused clients.
 }
 
 // DrainedAt returns a time by which all that had arrived has been given to its QPs.
@@ -24,10 +25,13 @@ func (s *Shard) DrainedAt() transport.Time { return s.rx.drainedAt }
 
 // receive takes a batch from the port, and returns the number of frames.
 func (s *Shard) receive() int {
-	n := s.config.Port.Receive(s.now, s.rx.deliver)
-	if n < shortestFullBatch {
-		s.rx.drainedAt = s.now
+	if !s.rx.backlog { // The time since the last pass, perhaps a sleep, is no wait in the ring.
 		s.budget.Drained(time.Duration(s.now))
+	}
+	n := s.config.Port.Receive(s.now, s.rx.deliver)
+	s.rx.backlog = n >= shortestFullBatch
+	if !s.rx.backlog {
+		s.rx.drainedAt = s.now
 	}
 	return n
 }

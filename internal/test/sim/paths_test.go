@@ -297,6 +297,22 @@ func TestBulkWindowReachesTenGigabitsAtATenthOfASecond(t *testing.T) {
 	expectShare(t, share, 0.9, sink, f)
 }
 
+// Together the QPs use up the budget in one burst, so the shard has no pass for most of a round trip.
+func TestBulkManyQPsFillALongPath(t *testing.T) {
+	skipUnderRace(t)
+	for _, op := range []ib.Op{ib.OpWrite, ib.OpRead} {
+		p, n := path{rate: 2.5e9, rtt: 20 * time.Millisecond}, sim.New(goodputSeed)
+		source, sink := p.addSource(n), p.addSink(n)
+		var flows []flow
+		for range 64 {
+			flows = append(flows, moveData(t, source, sink, op, 64<<10, withMTU(1024)))
+		}
+		n.Run(20 * p.rtt)
+		share, _ := measure(n, flows, p.rate, 10*p.rtt)
+		expectShare(t, share, 0.85, sink, flows[0])
+	}
+}
+
 // The sink is a millisecond late for each arrival. The windows alone would let in 1,100 packets meanwhile.
 func TestBudgetKeepsManyQPsWithinASmallRing(t *testing.T) {
 	for _, op := range []ib.Op{ib.OpWrite, ib.OpRead} {
