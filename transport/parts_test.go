@@ -163,11 +163,9 @@ func TestOneRoundTripThatSeemsShortDoesNotShortenThePath(t *testing.T) {
 	}
 }
 
-// One reading of the clock may cover both a send and its answer, however long the path is.
-func TestRoundTripOfNoTimeIsNoMeasurement(t *testing.T) {
-	const rtt = time.Millisecond
-	s := sendingFour(t)
-	s.Inject(ack(3))
+// expectFifthSetsRoundTrip answers a fifth message after rtt, and requires that to be the only sample that counts.
+func expectFifthSetsRoundTrip(t *testing.T, s *script, rtt time.Duration) {
+	t.Helper()
 	s.Post(send(5, "e"))
 	s.Drain()
 	s.Wait(rtt)
@@ -175,6 +173,14 @@ func TestRoundTripOfNoTimeIsNoMeasurement(t *testing.T) {
 	if least, smoothed := s.RoundTrip(); least != rtt || smoothed != rtt {
 		t.Errorf("round trips of %v and %v, want %v", least, smoothed, rtt)
 	}
+}
+
+// One reading of the clock may cover both a send and its answer, however long the path is.
+func TestRoundTripOfNoTimeIsNoMeasurement(t *testing.T) {
+	const rtt = time.Millisecond
+	s := sendingFour(t)
+	s.Inject(ack(3))
+	expectFifthSetsRoundTrip(t, s, rtt)
 }
 
 func TestRoundTripIsNotTakenFromAProbe(t *testing.T) {
@@ -187,13 +193,7 @@ func TestRoundTripIsNotTakenFromAProbe(t *testing.T) {
 	if least, smoothed := s.RoundTrip(); least != 0 || smoothed != 0 {
 		t.Errorf("round trips of %v and %v, from a packet that was sent twice", least, smoothed)
 	}
-	s.Post(send(5, "e"))
-	s.Drain()
-	s.Wait(rtt)
-	s.Inject(ack(4))
-	if least, smoothed := s.RoundTrip(); least != rtt || smoothed != rtt {
-		t.Errorf("round trips of %v and %v, want %v", least, smoothed, rtt)
-	}
+	expectFifthSetsRoundTrip(t, s, rtt)
 }
 
 func TestPacketsAreKeptAsFarAsTheyKeepComing(t *testing.T) {

@@ -91,7 +91,7 @@ func (s *Shard) Pass(now transport.Time) (p Progress) {
 		p.Completed, p.Placed = s.batch.Publish(now), s.config.Copier.TakePlaced()
 	}
 	s.readDoorbells()
-	s.fireTimers(transport.Time(s.catchUp.Horizon(time.Duration(now), received, received >= shortestFullBatch)))
+	s.fireTimers(transport.Time(s.catchUp.Horizon(time.Duration(now), received, s.rx.backlog)))
 	s.releaseDueACKs()
 	s.budget.Admit()
 	sent += s.transmit()
